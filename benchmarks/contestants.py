@@ -11,7 +11,7 @@ from pathlib import Path
 from suites import CORES, OURS, Suite
 
 HERE = Path(__file__).resolve().parent
-LAB = HERE.parent / "internal/lab/lab"
+LAB = HERE.parent / "internal/testenv/lab/lab"
 PEERS = Path(os.environ.get("PEERS") or Path.home() / ".cache/clusterenv-peers")
 TIMEOUT_SECONDS = 300
 

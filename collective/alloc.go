@@ -5,7 +5,7 @@ import (
 	"math"
 	"unsafe"
 
-	"github.com/clusterenv/sdk/internal/shm"
+	"github.com/clusterenv/sdk/internal/transport/shm"
 )
 
 // Alloc returns n zeroed elements that the ranks of c on this host read in

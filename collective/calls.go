@@ -3,11 +3,11 @@ package collective
 import (
 	"context"
 
-	"github.com/clusterenv/sdk/internal/engine"
-	"github.com/clusterenv/sdk/internal/wire"
+	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/cpu"
 )
 
-func (c *Comm) do(ctx context.Context, args *engine.Args) error {
+func (c *Comm) do(ctx context.Context, args *cpu.Args) error {
 	if err := c.awaitTurn(ctx); err != nil {
 		return err
 	}
@@ -15,7 +15,7 @@ func (c *Comm) do(ctx context.Context, args *engine.Args) error {
 }
 
 func call[T Elem](ctx context.Context, c *Comm, kind wire.CallKind, dst, src []T, op Op, root int) error {
-	return c.do(ctx, &engine.Args{Kind: kind, Type: typeOf[T](), Op: int(op), Root: root, Dst: bytesOf(dst), Src: bytesOf(src)})
+	return c.do(ctx, &cpu.Args{Kind: kind, Type: typeOf[T](), Op: int(op), Root: root, Dst: bytesOf(dst), Src: bytesOf(src)})
 }
 
 // AllReduce sets dst, on every rank, to the reduction of all ranks' src. They
@@ -67,7 +67,7 @@ func exchange[T Elem](ctx context.Context, c *Comm, kind wire.CallKind, dst []T,
 	if err := c.awaitTurn(ctx); err != nil {
 		return err
 	}
-	message := engine.Message{Kind: kind, Type: typeOf[T](), Dst: bytesOf(dst), From: from, Src: bytesOf(src), To: to}
+	message := cpu.Message{Kind: kind, Type: typeOf[T](), Dst: bytesOf(dst), From: from, Src: bytesOf(src), To: to}
 	return c.result(c.engine.Exchange(ctx, &message))
 }
 

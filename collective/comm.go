@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/clusterenv/sdk/detectors"
-	"github.com/clusterenv/sdk/internal/engine"
-	"github.com/clusterenv/sdk/internal/mesh"
+	"github.com/clusterenv/sdk/internal/control"
+	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/cpu"
 	"github.com/clusterenv/sdk/internal/settings"
-	"github.com/clusterenv/sdk/internal/wire"
 )
 
 // A Comm is one rank's membership of a world of ranks.
@@ -26,11 +26,11 @@ type Comm struct {
 
 // A world is what a Comm shares with the Comms that Go passes to its functions.
 type world struct {
-	engine  *engine.Engine
+	engine  *cpu.Engine
 	failure atomic.Pointer[error]
 }
 
-func newComm(e *engine.Engine) *Comm { return &Comm{world: &world{engine: e}} }
+func newComm(e *cpu.Engine) *Comm { return &Comm{world: &world{engine: e}} }
 
 // Join meets the other ranks of the job that info describes, and returns once
 // all have joined. It waits no longer than ctx and [WithTimeout] allow.
@@ -38,7 +38,7 @@ func newComm(e *engine.Engine) *Comm { return &Comm{world: &world{engine: e}} }
 // It needs Rank, WorldSize, JobID and, unless NumNodes is 1, CoordinatorAddr.
 // Ranks share memory where their NodeRank is equal and a probe shows that they can.
 func Join(ctx context.Context, info detectors.ClusterInfo, opts ...Option) (*Comm, error) {
-	cfg := config{tuning: engine.DefaultTuning}
+	cfg := config{tuning: cpu.DefaultTuning}
 	for _, opt := range opts {
 		if opt.apply != nil {
 			opt.apply(&cfg)
@@ -48,8 +48,8 @@ func Join(ctx context.Context, info detectors.ClusterInfo, opts ...Option) (*Com
 	if err != nil {
 		return nil, public(err)
 	}
-	e, err := engine.Join(ctx, engine.Config{
-		Config: mesh.Config{
+	e, err := cpu.Join(ctx, cpu.Config{
+		Config: control.Config{
 			Job: info.JobID, Topic: "engine", Rank: info.Rank, Size: info.WorldSize,
 			Coordinator: []string{info.CoordinatorAddr}, OneHost: info.NumNodes == 1, AvoidPort: info.Port,
 			// Under torchrun rank 0 need not be on the coordinator's host.
@@ -97,7 +97,7 @@ func (c *Comm) Err() error { return c.result(c.engine.Err()) }
 
 // Barrier returns once every rank has called it.
 func (c *Comm) Barrier(ctx context.Context) error {
-	return c.do(ctx, &engine.Args{Kind: wire.Barrier})
+	return c.do(ctx, &cpu.Args{Kind: wire.Barrier})
 }
 
 // Split is a collective that divides the ranks by color, and returns the

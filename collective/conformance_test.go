@@ -12,12 +12,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/clusterenv/sdk/collective"
-	"github.com/clusterenv/sdk/internal/engine"
+	"github.com/clusterenv/sdk/internal/cpu"
 )
 
 // tiny makes buffers of a few hundred bytes take every path: windows, shares,
 // loans, streaming, rounds, lanes, partial segments and full pipes.
-var tiny = engine.Tuning{
+var tiny = cpu.Tuning{
 	Window: 512, Tray: 128, Whole: 300, Short: 48, OneWay: 150, Stream: 700,
 	Small: 128, Round: 1024, RingChunk: 150, Lane: 200, Segment: 61,
 	Pipe: 256, Group: 5,

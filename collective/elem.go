@@ -3,8 +3,8 @@ package collective
 import (
 	"unsafe"
 
-	"github.com/clusterenv/sdk/internal/kernel"
-	"github.com/clusterenv/sdk/internal/wire"
+	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/cpu/reduce"
 )
 
 // Elem is the types that calls can move and reduce.
@@ -31,28 +31,28 @@ const (
 // String returns the constant's name.
 func (op Op) String() string { return wire.OpName(int(op)) }
 
-func typeOf[T Elem]() kernel.Type {
+func typeOf[T Elem]() reduce.Type {
 	switch any((*T)(nil)).(type) {
 	case *float32:
-		return kernel.Float32
+		return reduce.Float32
 	case *float64:
-		return kernel.Float64
+		return reduce.Float64
 	case *Float16:
-		return kernel.Float16
+		return reduce.Float16
 	case *BFloat16:
-		return kernel.BFloat16
+		return reduce.BFloat16
 	case *int8:
-		return kernel.Int8
+		return reduce.Int8
 	case *uint8:
-		return kernel.Uint8
+		return reduce.Uint8
 	case *int32:
-		return kernel.Int32
+		return reduce.Int32
 	case *uint32:
-		return kernel.Uint32
+		return reduce.Uint32
 	case *int64:
-		return kernel.Int64
+		return reduce.Int64
 	default:
-		return kernel.Uint64
+		return reduce.Uint64
 	}
 }
 

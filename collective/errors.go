@@ -5,18 +5,18 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/clusterenv/sdk/internal/engine"
-	"github.com/clusterenv/sdk/internal/mesh"
-	"github.com/clusterenv/sdk/internal/wire"
+	"github.com/clusterenv/sdk/internal/control"
+	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/cpu"
 )
 
 var (
 	// ErrClosed is in the error of a call on a Comm that was closed before it had failed.
-	ErrClosed = engine.ErrClosed
+	ErrClosed = cpu.ErrClosed
 	// ErrLost is in the [RankError] for a rank that died, froze or was cut off.
 	ErrLost = errors.New("rank lost")
 	// ErrNoMajority is in the error of a [Comm.Shrink] that has too few ranks left.
-	ErrNoMajority = mesh.ErrNoMajority
+	ErrNoMajority = control.ErrNoMajority
 )
 
 // A RankError is a failure that began with one rank: it was lost, its context

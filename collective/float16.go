@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"unsafe"
 
-	"github.com/clusterenv/sdk/internal/kernel"
+	"github.com/clusterenv/sdk/internal/cpu/reduce"
 )
 
 // A Float16 holds the bits of an IEEE 754 half-precision number, with 5 bits
@@ -15,10 +15,10 @@ type Float16 uint16
 
 // NewFloat16 returns the Float16 nearest to f, ties to even. A magnitude of
 // 65520 or more becomes an infinity, and a NaN stays a NaN.
-func NewFloat16(f float32) Float16 { return Float16(kernel.NarrowFloat16(f)) }
+func NewFloat16(f float32) Float16 { return Float16(reduce.NarrowFloat16(f)) }
 
 // Float32 returns the value of h, which is exact.
-func (h Float16) Float32() float32 { return kernel.WidenFloat16(uint16(h)) }
+func (h Float16) Float32() float32 { return reduce.WidenFloat16(uint16(h)) }
 
 // String returns h in as few decimal digits as tell it from its neighbours.
 func (h Float16) String() string { return formatHalf(h, h.Float32(), NewFloat16) }
@@ -29,10 +29,10 @@ func (h Float16) String() string { return formatHalf(h, h.Float32(), NewFloat16)
 type BFloat16 uint16
 
 // NewBFloat16 returns the BFloat16 nearest to f, ties to even. A NaN stays a NaN.
-func NewBFloat16(f float32) BFloat16 { return BFloat16(kernel.NarrowBFloat16(f)) }
+func NewBFloat16(f float32) BFloat16 { return BFloat16(reduce.NarrowBFloat16(f)) }
 
 // Float32 returns the value of h, which is exact.
-func (h BFloat16) Float32() float32 { return kernel.WidenBFloat16(uint16(h)) }
+func (h BFloat16) Float32() float32 { return reduce.WidenBFloat16(uint16(h)) }
 
 // String returns h in as few decimal digits as tell it from its neighbours.
 func (h BFloat16) String() string { return formatHalf(h, h.Float32(), NewBFloat16) }
@@ -43,7 +43,7 @@ func (h BFloat16) String() string { return formatHalf(h, h.Float32(), NewBFloat1
 func FromFloat32[T Float16 | BFloat16](dst []T, src []float32) int {
 	n := min(len(dst), len(src))
 	t, bits := halfBits(dst[:n])
-	kernel.Narrow(t, bits, src)
+	reduce.Narrow(t, bits, src)
 	return n
 }
 
@@ -53,16 +53,16 @@ func FromFloat32[T Float16 | BFloat16](dst []T, src []float32) int {
 func ToFloat32[T Float16 | BFloat16](dst []float32, src []T) int {
 	n := min(len(dst), len(src))
 	t, bits := halfBits(src)
-	kernel.Widen(t, dst[:n], bits)
+	reduce.Widen(t, dst[:n], bits)
 	return n
 }
 
-func halfBits[T Float16 | BFloat16](s []T) (kernel.Type, []uint16) {
+func halfBits[T Float16 | BFloat16](s []T) (reduce.Type, []uint16) {
 	bits := unsafe.Slice((*uint16)(unsafe.Pointer(unsafe.SliceData(s))), len(s))
 	if _, ok := any(T(0)).(Float16); ok {
-		return kernel.Float16, bits
+		return reduce.Float16, bits
 	}
-	return kernel.BFloat16, bits
+	return reduce.BFloat16, bits
 }
 
 // formatHalf rounds value, that of h, to the fewest digits that narrow turns

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/clusterenv/sdk/internal/engine"
+	"github.com/clusterenv/sdk/internal/cpu"
 	"github.com/clusterenv/sdk/internal/settings"
 )
 
@@ -16,7 +16,7 @@ type Option struct{ apply func(*config) }
 type config struct {
 	overrides settings.Overrides
 	hostOrder []string
-	tuning    engine.Tuning
+	tuning    cpu.Tuning
 }
 
 func variable(name, value string) Option {

@@ -3,7 +3,7 @@ package collective
 import (
 	"context"
 
-	"github.com/clusterenv/sdk/internal/engine"
+	"github.com/clusterenv/sdk/internal/cpu"
 )
 
 // A Request is a function that [Comm.Go] has queued.
@@ -63,6 +63,6 @@ func (c *Comm) await(ctx context.Context, r *Request) error {
 	case <-r.done:
 		return nil
 	case <-ctx.Done(): // the call cannot be dropped quietly: the other ranks may be making it
-		return c.result(c.engine.Abort("gave up a call that was queued", engine.Ended(ctx)))
+		return c.result(c.engine.Abort("gave up a call that was queued", cpu.Ended(ctx)))
 	}
 }

@@ -10,7 +10,7 @@ func TestFlux(t *testing.T) { runPlatformCases(t, fluxCases) }
 
 func TestPALS(t *testing.T) {
 	// Ranks 0 to 4 are on node9, node10, node11, node9 and node9.
-	file, err := os.ReadFile("../internal/apinfo/testdata/cyclic.apinfo")
+	file, err := os.ReadFile("../internal/launcher/apinfo/testdata/cyclic.apinfo")
 	if err != nil {
 		t.Fatal(err)
 	}

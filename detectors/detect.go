@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 	"github.com/clusterenv/sdk/internal/settings"
 )
 

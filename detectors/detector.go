@@ -6,7 +6,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 // ErrNotPresent is how a [Detector] says that its launcher did not start this process.

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 	"github.com/clusterenv/sdk/internal/settings"
 )
 

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/clusterenv/sdk/internal/pmi"
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/pmi"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 const (

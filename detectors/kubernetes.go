@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 const (

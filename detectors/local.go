@@ -6,7 +6,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 // localLauncher is the answer when there is no launcher: a world of one.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/clusterenv/sdk/internal/mesh"
+	"github.com/clusterenv/sdk/internal/control"
 )
 
 // maxReasons bounds how many failed meetings an error describes.
@@ -71,7 +71,7 @@ func (c *claim) meet(ctx context.Context, m meeting, places ...place) ([]member,
 }
 
 func (c *claim) attend(ctx context.Context, m meeting, at place, number int) ([]member, error) {
-	met, err := mesh.Exchange(ctx, mesh.Config{
+	met, err := control.Exchange(ctx, control.Config{
 		Job: m.key, Topic: fmt.Sprint("detect/", number),
 		Rank: c.Rank, Size: c.WorldSize,
 		Coordinator: at.hosts, Root: at.root, Standby: at.standby,

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/clusterenv/sdk/internal/modal"
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/modal"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 	"github.com/clusterenv/sdk/internal/settings"
 )
 

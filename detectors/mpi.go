@@ -13,8 +13,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/clusterenv/sdk/internal/mpi"
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/mpi"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 	"github.com/clusterenv/sdk/internal/settings"
 )
 

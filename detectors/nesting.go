@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 // A layer is a launcher whose variables this process has.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 func TestNesting(t *testing.T) {

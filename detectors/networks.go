@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/clusterenv/sdk/internal/ifname"
 	"github.com/clusterenv/sdk/internal/settings"
+	"github.com/clusterenv/sdk/internal/sys/netif"
 )
 
 const (
@@ -30,7 +30,7 @@ func localNetworks(ctx context.Context, c *claim, filter string) (networks, erro
 	var nets networks
 	interfaces, _ := net.Interfaces()
 	for _, iface := range interfaces {
-		if iface.Flags&net.FlagUp == 0 || !ifname.Match(cmp.Or(filter, notBridges), iface.Name) {
+		if iface.Flags&net.FlagUp == 0 || !netif.Match(cmp.Or(filter, notBridges), iface.Name) {
 			continue
 		}
 		addrs, _ := iface.Addrs()

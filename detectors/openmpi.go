@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/clusterenv/sdk/internal/pmix"
+	"github.com/clusterenv/sdk/internal/launcher/pmix"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/clusterenv/sdk/internal/hostlist"
+	"github.com/clusterenv/sdk/internal/launcher/hostlist"
 )
 
 // An orteURI is how Open MPI 4 names a daemon, mpirun being daemon 0:

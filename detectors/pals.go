@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/clusterenv/sdk/internal/apinfo"
+	"github.com/clusterenv/sdk/internal/launcher/apinfo"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 const (

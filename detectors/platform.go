@@ -10,7 +10,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 // This file holds what the detectors of platforms and batch systems share:

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 // TestPlatformsJoin sets each platform's variables by hand on three hosts, and

@@ -7,7 +7,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/clusterenv/sdk/internal/pmi"
+	"github.com/clusterenv/sdk/internal/launcher/pmi"
 )
 
 const keeperShell = "/bin/sh"

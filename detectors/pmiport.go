@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/clusterenv/sdk/internal/pmi"
+	"github.com/clusterenv/sdk/internal/launcher/pmi"
 )
 
 // portSession is this process's session on PMI_PORT. It stays open from the

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/clusterenv/sdk/internal/hostlist"
-	"github.com/clusterenv/sdk/internal/process"
+	"github.com/clusterenv/sdk/internal/launcher/hostlist"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 const (

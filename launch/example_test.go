@@ -7,7 +7,7 @@ import (
 	"log"
 	"os"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/launch"
 )
 

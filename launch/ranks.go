@@ -14,9 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	clusterenv "github.com/clusterenv/sdk"
-	"github.com/clusterenv/sdk/internal/environ"
-	"github.com/clusterenv/sdk/internal/exitstatus"
+	"github.com/clusterenv/sdk/clusterenv"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 // linger is how long the processes that a rank leaves behind, such as a tee on
@@ -68,7 +67,7 @@ func start(job Job, w *world) *rankSet {
 		settled: make(chan struct{}), stopped: make(chan struct{}),
 		groups: map[int]bool{}, pending: job.Ranks,
 	}
-	base := environ.Merge(baseEnviron(job, w), s.guard.tag)
+	base := sys.MergeEnv(baseEnviron(job, w), s.guard.tag)
 	for i := range job.Ranks {
 		if state, _ := s.state(); state == failed {
 			break
@@ -82,7 +81,7 @@ func start(job Job, w *world) *rankSet {
 			cmd.Stdin = job.Stdin
 		}
 		if err := s.startRank(cmd, info.Rank); err != nil {
-			s.finish(info.Rank, exitstatus.OfStart(err), "could not start: "+err.Error())
+			s.finish(info.Rank, sys.StartStatus(err), "could not start: "+err.Error())
 		}
 	}
 	go s.forward(job.Signals)
@@ -94,11 +93,11 @@ func baseEnviron(job Job, w *world) []string {
 	env := job.Env
 	if w.renumbered {
 		// Ranks that each claimed the launcher's place in MPI would hang or corrupt that job.
-		env = environ.Without(env, isMPIIdentity)
+		env = sys.EnvWithout(env, isMPIIdentity)
 	}
 	setDefault := func(name, value string) {
-		if _, set := environ.Lookup(env, name); !set {
-			env = environ.Merge(env, name+"="+value)
+		if _, set := sys.LookupEnv(env, name); !set {
+			env = sys.MergeEnv(env, name+"="+value)
 		}
 	}
 	if ranks := w.first.LocalSize; ranks > 1 {
@@ -156,7 +155,7 @@ func describe(err error) (status int, reason string) {
 	}
 	if wait := exit.Sys().(syscall.WaitStatus); wait.Signaled() {
 		sig := wait.Signal()
-		return exitstatus.OfSignal(sig), fmt.Sprintf("was killed by signal %d (%s)", sig, unix.SignalName(sig))
+		return sys.SignalStatus(sig), fmt.Sprintf("was killed by signal %d (%s)", sig, unix.SignalName(sig))
 	}
 	return exit.ExitCode(), fmt.Sprintf("exited with status %d", exit.ExitCode())
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/clusterenv/sdk/internal/ifname"
+	"github.com/clusterenv/sdk/internal/sys/netif"
 )
 
 // builtins are tried in order. The first that recognises the machine is its
@@ -113,7 +113,7 @@ func (m *machine) misfit(name, value string) string {
 
 // selectNICs returns the interfaces that NCCL_SOCKET_IFNAME=filter leaves.
 func (m *machine) selectNICs(filter string) []string {
-	return slices.DeleteFunc(m.nicNames(), func(name string) bool { return !ifname.Match(filter, name) })
+	return slices.DeleteFunc(m.nicNames(), func(name string) bool { return !netif.Match(filter, name) })
 }
 
 var rdmaMount = Mount{Path: "/dev/infiniband", Device: true, Reason: "the RDMA devices"}

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/clusterenv/sdk/internal/ifname"
+	"github.com/clusterenv/sdk/internal/sys/netif"
 	"github.com/clusterenv/sdk/nccltune/internal/variables"
 	"github.com/clusterenv/sdk/nccltune/internal/vocabulary"
 )
@@ -195,7 +195,7 @@ func (m *machine) checkRDMA(chosen map[string]choice) {
 	// EFA goes through libfabric, which does not read NCCL_IB_HCA.
 	if cards := chosen["NCCL_IB_HCA"]; cards.value != "" && !m.hasRDMA(efa) {
 		filter := cardDetails.ReplaceAllString(cards.value, "")
-		if !slices.ContainsFunc(m.rdma, func(d rdmaDevice) bool { return ifname.Match(filter, d.name) }) {
+		if !slices.ContainsFunc(m.rdma, func(d rdmaDevice) bool { return netif.Match(filter, d.name) }) {
 			m.warnf("NCCL_IB_HCA=%s, set in %s, matches no card, %s; name one such as %s", cards.value, cards.origin, fallsBack, card)
 		}
 	}

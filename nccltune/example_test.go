@@ -7,7 +7,7 @@ import (
 	"os"
 	"os/exec"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/nccltune"
 )
 

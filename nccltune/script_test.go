@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 // patient keeps a loaded machine from failing a script that works.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/collective"
-	"github.com/clusterenv/sdk/internal/bench"
+	"github.com/clusterenv/sdk/internal/cli/bench"
 )
 
 // A benchRun holds the arguments of bench.

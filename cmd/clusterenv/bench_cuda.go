@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/collective/cuda"
-	"github.com/clusterenv/sdk/internal/bench"
-	"github.com/clusterenv/sdk/internal/cuda/check"
+	"github.com/clusterenv/sdk/internal/cli/bench"
+	"github.com/clusterenv/sdk/internal/cli/gpucheck"
 	"github.com/clusterenv/sdk/nccltune"
 )
 
@@ -87,12 +87,12 @@ func openGPU(cmd *cobra.Command, info clusterenv.ClusterInfo, host *collective.C
 	if err != nil {
 		return nil, "", err
 	}
-	gpu := check.GPU{Device: device, Comm: comm}
+	gpu := gpucheck.GPU{Device: device, Comm: comm}
 	chosen, reason := comm.Backend()
 	if backend != directNCCL {
 		return gpu, fmt.Sprintf("back end: %s\n# %s\n# rank 0 has %v", chosen, reason, device), nil
 	}
-	direct, err := check.NewDirect(cmd.Context(), host, gpu)
+	direct, err := gpucheck.NewDirect(cmd.Context(), host, gpu)
 	if err != nil {
 		return nil, "", errors.Join(err, gpu.Close())
 	}

@@ -10,15 +10,15 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/clusterenv/sdk/internal/cuda/check"
-	"github.com/clusterenv/sdk/internal/doctor"
+	"github.com/clusterenv/sdk/internal/cli/doctor"
+	"github.com/clusterenv/sdk/internal/cli/gpucheck"
 	"github.com/clusterenv/sdk/nccltune"
 )
 
-// doctorChecks returns the checks that need more than internal/doctor imports.
+// doctorChecks returns the checks that need more than internal/cli/doctor imports.
 // They run once the tuning plan is applied.
 func doctorChecks(cfg doctor.Config) []doctor.Check {
-	return []doctor.Check{check.Doctor(cfg.Info.LocalRank)}
+	return []doctor.Check{gpucheck.Doctor(cfg.Info.LocalRank)}
 }
 
 func newDoctorCommand() *cobra.Command {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	clusterenv "github.com/clusterenv/sdk"
-	"github.com/clusterenv/sdk/internal/envformat"
+	"github.com/clusterenv/sdk/clusterenv"
+	"github.com/clusterenv/sdk/internal/cli/envformat"
 )
 
 func newEnvCommand() *cobra.Command {

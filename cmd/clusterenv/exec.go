@@ -12,9 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	clusterenv "github.com/clusterenv/sdk"
-	"github.com/clusterenv/sdk/internal/environ"
-	"github.com/clusterenv/sdk/internal/exitstatus"
+	"github.com/clusterenv/sdk/clusterenv"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 // exec must run on the main thread, which only an init function can hold on to.
@@ -52,7 +51,7 @@ it may call MPI_Init. If it cannot be started the status is 127 (not found) or 1
 			}
 			err = fmt.Errorf("exec: %q: %w", args[0], syscall.Exec(program, args, clusterenv.Environ(info, env)))
 		}
-		return &statusError{exitstatus.OfStart(err), err}
+		return &statusError{sys.StartStatus(err), err}
 	}
 	return cmd
 }
@@ -71,7 +70,7 @@ func takeCommandLine(cmd *cobra.Command) {
 
 // findProgram looks name up as a shell with the environment env would.
 func findProgram(name string, env []string) (string, error) {
-	if path, set := environ.Lookup(env, "PATH"); set {
+	if path, set := sys.LookupEnv(env, "PATH"); set {
 		if err := os.Setenv("PATH", path); err != nil {
 			return "", err
 		}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clusterenv/sdk/internal/exitstatus"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 const (
@@ -85,7 +85,7 @@ func execute(ctx context.Context, root *cobra.Command) int {
 	if own, ok := errors.AsType[*statusError](err); ok {
 		status = own.status
 	} else if stop, ok := errors.AsType[interruption](context.Cause(ctx)); ok {
-		return exitstatus.OfSignal(stop.signal) // whoever sent it needs no telling
+		return sys.SignalStatus(stop.signal) // whoever sent it needs no telling
 	}
 	fmt.Fprintln(root.ErrOrStderr(), "clusterenv:", err)
 	return status

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/clusterenv/sdk/internal/hostlist"
+	"github.com/clusterenv/sdk/internal/launcher/hostlist"
 )
 
 func newHostlistCommand() *cobra.Command {

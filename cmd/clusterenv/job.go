@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/collective"
 )
 

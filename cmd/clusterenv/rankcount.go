@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/nccltune/gpu"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/launch"
 )

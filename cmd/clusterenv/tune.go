@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/nccltune"
 	"github.com/clusterenv/sdk/nccltune/config"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/collective/cuda"
-	"github.com/clusterenv/sdk/internal/cuda/cudatest"
+	"github.com/clusterenv/sdk/internal/testenv/cudatest"
 )
 
 func TestChoiceOfBackend(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"errors"
 
 	"github.com/clusterenv/sdk/collective"
+	"github.com/clusterenv/sdk/internal/cuda/communicator"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
-	"github.com/clusterenv/sdk/internal/cuda/engine"
 )
 
 // A Backend is what moves the data.
@@ -26,18 +26,18 @@ const (
 )
 
 // An Option configures [Join].
-type Option struct{ apply func(*engine.Config) }
+type Option struct{ apply func(*communicator.Config) }
 
 // WithBackend asks for a back end in place of [Auto]. All ranks must ask alike.
 func WithBackend(b Backend) Option {
-	return Option{func(cfg *engine.Config) { cfg.Backend = engine.Backend(b) }}
+	return Option{func(cfg *communicator.Config) { cfg.Backend = communicator.Backend(b) }}
 }
 
 // WithStream puts the work on a framework's stream, a CUstream or cudaStream_t, in
 // place of a new one. Zero is the default stream. The stream must be on the Comm's
 // device, must outlive the Comm, and must not be capturing a graph.
 func WithStream(stream uintptr) Option {
-	return Option{func(cfg *engine.Config) { cfg.Stream = new(driver.Stream(stream)) }}
+	return Option{func(cfg *communicator.Config) { cfg.Stream = new(driver.Stream(stream)) }}
 }
 
 // A Comm runs collectives on one stream. Any goroutine may use it, and calls are
@@ -47,7 +47,7 @@ func WithStream(stream uintptr) Option {
 // from CUDA, or a context that ends during a call fails the Comm on every rank,
 // and leaves the buffers of unfinished calls undefined. To go on, Close it, Shrink
 // the host communicator if a rank was lost, and Join again with the same buffers.
-type Comm struct{ core *engine.Comm }
+type Comm struct{ core *communicator.Comm }
 
 // Join makes a Comm with the ranks of host, all of which must call it. After that
 // the two are independent. Besides ctx, CLUSTERENV_TIMEOUT bounds the set-up.
@@ -58,13 +58,13 @@ func Join(ctx context.Context, host *collective.Comm, d *Device, opts ...Option)
 	if err := d.check(); err != nil {
 		return nil, named("Join", err)
 	}
-	var cfg engine.Config
+	var cfg communicator.Config
 	for _, opt := range opts {
 		if opt.apply != nil {
 			opt.apply(&cfg)
 		}
 	}
-	core, err := engine.Join(ctx, host, d.core, cfg)
+	core, err := communicator.Join(ctx, host, d.core, cfg)
 	if err != nil {
 		return nil, named("Join", err)
 	}

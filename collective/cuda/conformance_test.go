@@ -10,8 +10,8 @@ import (
 
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/collective/cuda"
-	"github.com/clusterenv/sdk/internal/cuda/cudatest"
-	"github.com/clusterenv/sdk/internal/kernel"
+	"github.com/clusterenv/sdk/internal/cpu/reduce"
+	"github.com/clusterenv/sdk/internal/testenv/cudatest"
 )
 
 var ops = []collective.Op{collective.Sum, collective.Prod, collective.Min, collective.Max, collective.Avg}
@@ -27,22 +27,22 @@ type placement struct {
 type suite[T collective.Elem] struct {
 	*rank
 	comm     *cuda.Comm
-	typ      kernel.Type
+	typ      reduce.Type
 	from     func(float32) T
 	to       func(T) float32 // nil for integers
 	a, b     cuda.Buffer[T]
 	sequence uint64 // makes each call's inputs new
 }
 
-func newSuite[T collective.Elem](r *rank, c *cuda.Comm, typ kernel.Type, from func(float32) T, to func(T) float32) *suite[T] {
+func newSuite[T collective.Elem](r *rank, c *cuda.Comm, typ reduce.Type, from func(float32) T, to func(T) float32) *suite[T] {
 	return &suite[T]{rank: r, comm: c, typ: typ, from: from, to: to, a: alloc[T](r, lendable), b: alloc[T](r, lendable)}
 }
 
-func integers[T collective.Elem](r *rank, c *cuda.Comm, typ kernel.Type) *suite[T] {
+func integers[T collective.Elem](r *rank, c *cuda.Comm, typ reduce.Type) *suite[T] {
 	return newSuite(r, c, typ, func(f float32) T { return T(int64(f)) }, nil)
 }
 
-func floats[T float32 | float64](r *rank, c *cuda.Comm, typ kernel.Type) *suite[T] {
+func floats[T float32 | float64](r *rank, c *cuda.Comm, typ reduce.Type) *suite[T] {
 	return newSuite(r, c, typ, func(f float32) T { return T(f) }, func(v T) float32 { return float32(v) })
 }
 
@@ -54,12 +54,12 @@ type anySuite interface {
 
 func everyType(r *rank, c *cuda.Comm, test func(anySuite)) {
 	for _, s := range []anySuite{
-		integers[int8](r, c, kernel.Int8), integers[uint8](r, c, kernel.Uint8),
-		integers[int32](r, c, kernel.Int32), integers[uint32](r, c, kernel.Uint32),
-		integers[int64](r, c, kernel.Int64), integers[uint64](r, c, kernel.Uint64),
-		floats[float32](r, c, kernel.Float32), floats[float64](r, c, kernel.Float64),
-		newSuite(r, c, kernel.Float16, collective.NewFloat16, collective.Float16.Float32),
-		newSuite(r, c, kernel.BFloat16, collective.NewBFloat16, collective.BFloat16.Float32),
+		integers[int8](r, c, reduce.Int8), integers[uint8](r, c, reduce.Uint8),
+		integers[int32](r, c, reduce.Int32), integers[uint32](r, c, reduce.Uint32),
+		integers[int64](r, c, reduce.Int64), integers[uint64](r, c, reduce.Uint64),
+		floats[float32](r, c, reduce.Float32), floats[float64](r, c, reduce.Float64),
+		newSuite(r, c, reduce.Float16, collective.NewFloat16, collective.Float16.Float32),
+		newSuite(r, c, reduce.BFloat16, collective.NewBFloat16, collective.BFloat16.Float32),
 	} {
 		test(s)
 		s.free()
@@ -101,9 +101,9 @@ func (s *suite[T]) reduced(all [][]T, op collective.Op) []T {
 	if op == collective.Avg {
 		divisor = s.size
 	}
-	fold := map[collective.Op]kernel.Op{collective.Prod: kernel.Prod, collective.Min: kernel.Min, collective.Max: kernel.Max}[op]
+	fold := map[collective.Op]reduce.Op{collective.Prod: reduce.Prod, collective.Min: reduce.Min, collective.Max: reduce.Max}[op]
 	want := make([]T, len(all[0]))
-	kernel.For(s.typ, fold).Reduce(bytesOf(want), srcs, divisor)
+	reduce.For(s.typ, fold).Reduce(bytesOf(want), srcs, divisor)
 	return want
 }
 
@@ -260,7 +260,7 @@ func TestConformance(t *testing.T) {
 				if b, reason := c.Backend(); b != j.backend || c.Rank() != r.id || c.Size() != r.size {
 					r.Fatalf("rank %d of %d on %s (%s)", c.Rank(), c.Size(), b, reason)
 				}
-				s, turn := floats[float32](r, c, kernel.Float32), 0
+				s, turn := floats[float32](r, c, reduce.Float32), 0
 				for _, n := range []int{0, 1, 5, 331} {
 					for _, at := range []placement{
 						{}, {inPlace: true}, {offset: 1}, {wrapped: true, offset: 1}, {wrapped: true, inPlace: true},
@@ -291,7 +291,7 @@ func TestLargeBuffers(t *testing.T) {
 		t.Run(string(j.backend), func(t *testing.T) {
 			j.run(t, func(r *rank) {
 				c := r.join()
-				s := integers[int64](r, c, kernel.Int64)
+				s := integers[int64](r, c, reduce.Int64)
 				n := (lendable - 100) / r.size
 				s.reductions(n, collective.Avg, placement{})
 				s.moves(n, r.size-1, placement{wrapped: true})

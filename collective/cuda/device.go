@@ -6,8 +6,8 @@ import (
 	"unsafe"
 
 	"github.com/clusterenv/sdk/collective"
+	"github.com/clusterenv/sdk/internal/cuda/communicator"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
-	"github.com/clusterenv/sdk/internal/cuda/engine"
 )
 
 // ErrNoGPU is in the chain of [Pick]'s error if there is no driver, no visible GPU,
@@ -16,14 +16,14 @@ var ErrNoGPU = driver.ErrNoGPU
 
 // A Device is a GPU. It uses the primary context, as the CUDA runtime and the
 // frameworks do, and lasts as long as the process. It is safe for concurrent use.
-type Device struct{ core *engine.Device }
+type Device struct{ core *communicator.Device }
 
 // Pick returns the GPU for a local rank: the visible one of that ordinal, counting
 // round again if there are too few. So it is right whether a launcher shows each
 // rank all of a node's GPUs or only its own. Pass ClusterInfo.LocalRank, or the
 // ordinal that a framework has already chosen.
 func Pick(localRank int) (*Device, error) {
-	core, err := engine.Pick(localRank)
+	core, err := communicator.Pick(localRank)
 	if err != nil {
 		return nil, named("Pick", err)
 	}
@@ -47,7 +47,7 @@ func (d *Device) check() error {
 
 // A Buffer is a range of device memory. Like a slice it is a view, and cheap to
 // copy. The zero Buffer is empty.
-type Buffer[T collective.Elem] struct{ raw engine.Buffer }
+type Buffer[T collective.Elem] struct{ raw communicator.Buffer }
 
 // Alloc returns a buffer of n elements, whose content is undefined. It is local,
 // serves every [Comm] on the device, and is valid until [Free].

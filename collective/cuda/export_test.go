@@ -1,8 +1,8 @@
 package cuda
 
-import "github.com/clusterenv/sdk/internal/cuda/engine"
+import "github.com/clusterenv/sdk/internal/cuda/communicator"
 
 // WithPieces shrinks the units of staging, so that short buffers fill the pipeline.
 func WithPieces(segment, window int) Option {
-	return Option{func(cfg *engine.Config) { cfg.Segment, cfg.Window = segment, window }}
+	return Option{func(cfg *communicator.Config) { cfg.Segment, cfg.Window = segment, window }}
 }

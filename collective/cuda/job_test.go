@@ -14,9 +14,9 @@ import (
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/collective/cuda"
 	"github.com/clusterenv/sdk/detectors"
-	"github.com/clusterenv/sdk/internal/cuda/cudatest"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
 	"github.com/clusterenv/sdk/internal/cuda/nccl"
+	"github.com/clusterenv/sdk/internal/testenv/cudatest"
 )
 
 func TestMain(m *testing.M) { cudatest.Main(m) }

@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"log"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/nccltune"
 )

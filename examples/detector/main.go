@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 )
 
 type acme struct{}

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/clusterenv/sdk/detectors"
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 // A detector is tested with an Env of the test's making.

@@ -11,7 +11,7 @@ import (
 	"log"
 	"slices"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/collective/cuda"
 	"github.com/clusterenv/sdk/nccltune"

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/clusterenv/sdk/internal/cuda/cudatest"
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/cudatest"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 func TestMain(m *testing.M) { cudatest.Main(m) }

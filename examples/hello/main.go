@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"log"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 )
 
 func main() {

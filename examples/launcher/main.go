@@ -17,7 +17,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/launch"
 	"github.com/clusterenv/sdk/nccltune"
 )

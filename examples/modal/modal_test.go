@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 // driver calls the function as the second of two containers. The modal package

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 func TestSurvivorsFinish(t *testing.T) {

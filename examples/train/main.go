@@ -17,7 +17,7 @@ import (
 	"os"
 	"os/signal"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/collective"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	clusterenv "github.com/clusterenv/sdk"
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/clusterenv"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 	"github.com/clusterenv/sdk/launch"
 )
 

@@ -36,7 +36,7 @@ type Settings struct {
 	RendezvousHost    string // empty unless the user named the engine's root
 	RendezvousPort    int
 	LowPort, HighPort int    // the ports that may be listened on; 0 for any
-	Interfaces        string // a filter for package ifname
+	Interfaces        string // a filter for package netif
 	Timeout           time.Duration
 	PeerTimeout       time.Duration
 	Secret            string

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 	"github.com/clusterenv/sdk/nccltune/bucket"
 )
 

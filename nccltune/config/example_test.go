@@ -3,7 +3,7 @@ package config_test
 import (
 	"log"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/nccltune"
 	"github.com/clusterenv/sdk/nccltune/config"
 )

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"log"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/nccltune/gpu"
 )
 

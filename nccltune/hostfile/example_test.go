@@ -5,7 +5,7 @@ import (
 	"log"
 	"os"
 
-	clusterenv "github.com/clusterenv/sdk"
+	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/nccltune/hostfile"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/collective/collectivetest"
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 func TestOrder(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 const commandPath = "github.com/clusterenv/sdk/cmd/clusterenv"

@@ -13,12 +13,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 var update = flag.Bool("update", false, "rewrite api.txt from the code")
 
-const apiHeader = `# The exported API. A line may be added, but never changed or removed.
+const apiHeader = `# The exported API. A change that breaks programs needs its upgrade step in CHANGELOG.md.
 # Regenerate with: go test ./tests/module -run API -update
 `
 
@@ -41,12 +41,12 @@ func TestAPI(t *testing.T) {
 			api := exportedAPI(t, root, env...)
 			for _, line := range listed {
 				if !slices.Contains(api, line) {
-					t.Errorf("gone or changed, which breaks users: %s", line)
+					t.Errorf("gone or changed; if users gain by that, put the upgrade step in CHANGELOG.md and use -update: %s", line)
 				}
 			}
 			for _, line := range api {
 				if !slices.Contains(listed, line) {
-					t.Errorf("new; unexport it, or list it for ever with -update: %s", line)
+					t.Errorf("new; unexport it, or show it in the manual and list it with -update: %s", line)
 				}
 				if strings.Contains(line, "internal/") {
 					t.Errorf("shows an internal type: %s", line)
@@ -87,9 +87,6 @@ func exportedAPI(t *testing.T, root string, env ...string) []string {
 }
 
 func shortPath(pkg *types.Package) string {
-	if pkg.Path() == module {
-		return pkg.Name()
-	}
 	return strings.TrimPrefix(pkg.Path(), module+"/")
 }
 

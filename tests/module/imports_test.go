@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 const (
@@ -18,12 +18,12 @@ const (
 // mayLink says which public packages and which other modules' packages each
 // public package may bring into a program. What those others import comes with them.
 var mayLink = map[string][]string{
-	"":                           {"/detectors"},
+	"/clusterenv":                {"/detectors"},
 	"/detectors":                 nil,
 	"/collective":                {"/detectors"},
 	"/collective/collectivetest": {"/detectors", "/collective"},
 	"/collective/cuda":           {"/detectors", "/collective"},
-	"/launch":                    {"", "/detectors", "/collective"},
+	"/launch":                    {"/clusterenv", "/detectors", "/collective"},
 	"/nccltune":                  {"/detectors"},
 	"/nccltune/config":           {"/detectors", "/nccltune", viper, "github.com/pelletier/go-toml/", "go.yaml.in/yaml/", "golang.org/x/text/"},
 	"/nccltune/bucket":           {"/detectors", "/nccltune"},

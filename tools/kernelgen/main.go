@@ -1,4 +1,4 @@
-// Kernelgen writes the AVX2 kernels of internal/kernel. Run it from its own
+// Kernelgen writes the AVX2 kernels of internal/cpu/reduce. Run it from its own
 // directory after changing it, and commit what it writes:
 //
 //	go run .
@@ -23,7 +23,7 @@ import (
 	"github.com/mmcloughlin/avo/printer"
 )
 
-const outputDir = "../../internal/kernel"
+const outputDir = "../../internal/cpu/reduce"
 
 // asm collects the instructions.
 var asm = build.NewContext()
@@ -55,7 +55,7 @@ func generate() (map[string][]byte, error) {
 	}
 
 	var assembly, stubs bytes.Buffer
-	config := printer.Config{Name: "tools/kernelgen", Pkg: "kernel"}
+	config := printer.Config{Name: "tools/kernelgen", Pkg: "reduce"}
 	file, err := asm.Result()
 	if err != nil {
 		return nil, err

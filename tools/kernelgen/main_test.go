@@ -18,7 +18,7 @@ func TestCommittedFilesAreCurrent(t *testing.T) {
 			t.Fatal(err)
 		}
 		if !bytes.Equal(got, want) {
-			t.Errorf("internal/kernel/%s is stale or was edited: run `go run .` in tools/kernelgen", name)
+			t.Errorf("internal/cpu/reduce/%s is stale or was edited: run `go run .` in tools/kernelgen", name)
 		}
 	}
 }

@@ -15,7 +15,7 @@ const (
 )
 
 // A reduction is the kernel for one type and one operation, which have the
-// names of internal/kernel's constants.
+// names of internal/cpu/reduce's constants.
 type reduction struct {
 	typ, op string
 }

@@ -22,7 +22,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 
-	"github.com/clusterenv/sdk/internal/modal"
+	"github.com/clusterenv/sdk/internal/launcher/modal"
 )
 
 // socketPath returns a path that is short enough for a Unix socket.

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/clusterenv/sdk/internal/cuda/cudatest"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
+	"github.com/clusterenv/sdk/internal/testenv/cudatest"
 )
 
 func TestMain(m *testing.M) { cudatest.Main(m) }

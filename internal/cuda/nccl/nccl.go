@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/clusterenv/sdk/internal/cpu/reduce"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
-	"github.com/clusterenv/sdk/internal/kernel"
 )
 
 // Version is NCCL's version code: 22705 for 2.27.5.
@@ -31,10 +31,10 @@ type ID [128]byte
 type Type int32
 
 // TypeOf returns NCCL's number for an element type.
-func TypeOf(t kernel.Type) Type {
+func TypeOf(t reduce.Type) Type {
 	return [...]Type{
-		kernel.Int8: 0, kernel.Uint8: 1, kernel.Int32: 2, kernel.Uint32: 3, kernel.Int64: 4, kernel.Uint64: 5,
-		kernel.Float16: 6, kernel.Float32: 7, kernel.Float64: 8, kernel.BFloat16: 9,
+		reduce.Int8: 0, reduce.Uint8: 1, reduce.Int32: 2, reduce.Uint32: 3, reduce.Int64: 4, reduce.Uint64: 5,
+		reduce.Float16: 6, reduce.Float32: 7, reduce.Float64: 8, reduce.BFloat16: 9,
 	}[t]
 }
 

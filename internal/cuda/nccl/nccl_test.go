@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/clusterenv/sdk/internal/cuda/cudatest"
+	"github.com/clusterenv/sdk/internal/cpu/reduce"
 	"github.com/clusterenv/sdk/internal/cuda/nccl"
-	"github.com/clusterenv/sdk/internal/kernel"
-	"github.com/clusterenv/sdk/internal/lab"
+	"github.com/clusterenv/sdk/internal/testenv/cudatest"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 func TestMain(m *testing.M) { cudatest.Main(m) }
@@ -37,7 +37,7 @@ SAME(7, ncclInProgress)
 	} {
 		source += fmt.Sprintf("SAME(%d, %s)\n", ours, name)
 	}
-	for typ := kernel.Int8; typ <= kernel.BFloat16; typ++ {
+	for typ := reduce.Int8; typ <= reduce.BFloat16; typ++ {
 		name := typ.String()
 		source += fmt.Sprintf("SAME(%d, nccl%s)\n", nccl.TypeOf(typ), strings.ToUpper(name[:1])+name[1:])
 	}

@@ -1,6 +1,0 @@
-//go:build (amd64 || arm64) && !purego
-
-package kernel
-
-// Pause tells the processor that the caller is spinning: one PAUSE or YIELD.
-func Pause()

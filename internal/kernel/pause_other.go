@@ -1,6 +1,0 @@
-//go:build !(amd64 || arm64) || purego
-
-package kernel
-
-// Pause would tell the processor that the caller is spinning.
-func Pause() {}

@@ -1,3 +1,0 @@
-// Package launchtest tests detection under real launchers, on the hosts of
-// package lab. It holds only tests.
-package launchtest

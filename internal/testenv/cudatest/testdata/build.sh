@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Builds the test doubles against the real headers: build.sh CUDA_PREFIX NCCL_PREFIX OUT
+# The driver lands in OUT/cuda and NCCL in OUT/nccl, so that either can be left out.
+set -euo pipefail
+
+cuda=$(echo "$1"/targets/*/include)
+out=$(realpath "$3")
+cd "$(dirname "$0")"
+mkdir -p "$out/cuda" "$out/nccl"
+flags=(-O1 -g -fPIC -Wall -Werror -D_GNU_SOURCE -isystem "$cuda" -isystem "$2/include")
+
+# A misaligned 16-byte access faults on a GPU, so it traps here.
+g++ "${flags[@]}" -std=c++17 -Wno-unknown-pragmas -fno-strict-aliasing -I ../../../cuda/ptx \
+	-fsanitize=alignment,signed-integer-overflow -fsanitize-undefined-trap-on-error -c -o "$out/kernels.o" kernels.cc
+gcc "${flags[@]}" -std=gnu2x -shared -Wl,-soname,libcuda.so.1 -o "$out/cuda/libcuda.so.1" \
+	device.c memory.c stream.c "$out/kernels.o" -lstdc++ -lm -ldl -pthread
+gcc "${flags[@]}" -std=gnu2x -shared -Wl,-soname,libnccl.so.2 -o "$out/nccl/libnccl.so.2" nccl.c "$out/cuda/libcuda.so.1"
+gcc "${flags[@]}" -std=gnu2x -o "$out/misuse" misuse.c "$out/cuda/libcuda.so.1"

@@ -1,0 +1,3 @@
+// Package launchers tests detection under real launchers, on the hosts of
+// package lab. It holds only tests.
+package launchers
