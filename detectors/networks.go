@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// notBridges leaves out interfaces that have the same address on every host.
-	notBridges  = "^docker,virbr,br-,podman,lxdbr"
 	maxNetworks = 16
 	// ownNameTimeout bounds a lookup that only breaks a tie.
 	ownNameTimeout = 500 * time.Millisecond
@@ -30,7 +28,7 @@ func localNetworks(ctx context.Context, c *claim, filter string) (networks, erro
 	var nets networks
 	interfaces, _ := net.Interfaces()
 	for _, iface := range interfaces {
-		if iface.Flags&net.FlagUp == 0 || !netif.Match(cmp.Or(filter, notBridges), iface.Name) {
+		if iface.Flags&net.FlagUp == 0 || !netif.Match(cmp.Or(filter, "^"+netif.Bridges), iface.Name) {
 			continue
 		}
 		addrs, _ := iface.Addrs()

@@ -4,11 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"strconv"
-	"strings"
 
 	"github.com/clusterenv/sdk/clusterenv"
+	"github.com/clusterenv/sdk/internal/sys/gpus"
 	"github.com/clusterenv/sdk/nccltune/gpu"
 )
 
@@ -50,26 +49,22 @@ func (r *rankCount) resolve(info clusterenv.ClusterInfo) (int, error) {
 	return n, nil
 }
 
-var gpuEntry = regexp.MustCompile(`^([0-9]+|(GPU|MIG)-.+)$`)
-
-// countGPUs asks the driver. Where it cannot, as in a static build, it believes
-// the list that a scheduler or the user set.
+// countGPUs asks the driver. Where it cannot, as in a static build, it goes by
+// the list that a scheduler or the user set, or else by the device files.
 func countGPUs() (int, error) {
 	devices, err := gpu.Visible()
 	n := len(devices)
 	if errors.Is(err, gpu.ErrUnavailable) {
-		for entry := range strings.SplitSeq(os.Getenv("CUDA_VISIBLE_DEVICES"), ",") {
-			if !gpuEntry.MatchString(strings.TrimSpace(entry)) {
-				break // as CUDA does
-			}
-			n++
-		}
+		n, _ = gpus.Count(os.LookupEnv)
 	}
+	list, listed := os.LookupEnv(gpus.VisibleVar)
 	switch {
 	case n > 0:
 		return n, nil
+	case listed && (err == nil || errors.Is(err, gpu.ErrUnavailable)):
+		return 0, fmt.Errorf("%s=%q shows no GPU; unset it, list each index or UUID once, or give -n a number", gpus.VisibleVar, list)
 	case err != nil:
 		return 0, fmt.Errorf("%w; or give -n a number", err)
 	}
-	return 0, errors.New("no GPU is visible; ask the scheduler for some, check CUDA_VISIBLE_DEVICES, or give -n a number")
+	return 0, errors.New("no GPU is visible; ask the scheduler for some, or give -n a number")
 }
