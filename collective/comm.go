@@ -48,13 +48,17 @@ func Join(ctx context.Context, info detectors.ClusterInfo, opts ...Option) (*Com
 	if err != nil {
 		return nil, public(err)
 	}
+	proof, err := proofFor(info, s)
+	if err != nil {
+		return nil, public(err)
+	}
 	e, err := cpu.Join(ctx, cpu.Config{
 		Config: control.Config{
 			Job: info.JobID, Topic: "engine", Rank: info.Rank, Size: info.WorldSize,
 			Coordinator: []string{info.CoordinatorAddr}, OneHost: info.NumNodes == 1, AvoidPort: info.Port,
 			// Under torchrun rank 0 need not be on the coordinator's host.
 			Root: info.Rank == 0, Standby: info.LocalRank == 0 && info.NodeRank > 0, StandbyDelay: time.Second,
-			Settings: s,
+			Proof: proof, Settings: s,
 		},
 		Node: info.NodeRank, HostOrder: cfg.hostOrder, Tuning: cfg.tuning,
 	})

@@ -71,11 +71,15 @@ func (c *claim) meet(ctx context.Context, m meeting, places ...place) ([]member,
 }
 
 func (c *claim) attend(ctx context.Context, m meeting, at place, number int) ([]member, error) {
+	proof, err := c.proof(m, at)
+	if err != nil {
+		return nil, err
+	}
 	met, err := control.Exchange(ctx, control.Config{
 		Job: m.key, Topic: fmt.Sprint("detect/", number),
 		Rank: c.Rank, Size: c.WorldSize,
 		Coordinator: at.hosts, Root: at.root, Standby: at.standby,
-		AvoidPort: m.port, Settings: m.settings,
+		AvoidPort: m.port, Proof: proof, Settings: m.settings,
 	}, m.record)
 	var members []member
 	for _, peer := range met {

@@ -45,7 +45,7 @@ func Join(ctx context.Context, cfg Config, record []byte) (*Mesh, error) {
 	if cfg.Size == 1 {
 		alone := Member{Host: mt.hello.Host, Addrs: []netip.Addr{loopback4}, Record: record}
 		table := collectRecords(1, func(int) []byte { return alone.encode() })
-		return newMesh(mt.hello, cfg.Settings, mt.binder, nil, table), nil
+		return newMesh(mt.hello, cfg.Proof.Session(), cfg.Settings, mt.binder, nil, table), nil
 	}
 	m, err := mt.checkIn(ctx)
 	if err != nil {
@@ -104,12 +104,12 @@ func newMeeting(cfg Config) (*meeting, error) {
 // checkIn returns a mesh that knows only this rank and its neighbours.
 func (mt *meeting) checkIn(ctx context.Context) (*Mesh, error) {
 	for {
-		conn, root, err := mt.reachRoot(ctx)
+		g, err := mt.reachRoot(ctx)
 		if err != nil {
 			return nil, err
 		}
-		m, err := mt.claimRank(ctx, conn, root)
-		conn.Close()
+		m, err := mt.claimRank(ctx, g)
+		g.conn.Close()
 		if !errors.Is(err, errRetry) {
 			return m, err
 		}
@@ -121,11 +121,11 @@ func (mt *meeting) checkIn(ctx context.Context) (*Mesh, error) {
 }
 
 // reachRoot connects to the root, or becomes it.
-func (mt *meeting) reachRoot(ctx context.Context) (net.Conn, wire.Hello, error) {
+func (mt *meeting) reachRoot(ctx context.Context) (greeted, error) {
 	if !mt.Root {
 		g, err := mt.findRoot(ctx)
 		if !errors.Is(err, errHostHere) {
-			return g.conn, g.Peer, err
+			return g, err
 		}
 	}
 	// The ports may be held by another root of this job, or for a moment by its last one.
@@ -133,24 +133,24 @@ func (mt *meeting) reachRoot(ctx context.Context) (net.Conn, wire.Hello, error) 
 		listener, err := mt.binder.listenFirst(mt.ports)
 		if err == nil {
 			mt.root = startRoot(mt, listener)
-			return mt.root.connectSelf(), mt.hello, nil
+			return greeted{mt.root.connectSelf(), wire.Greeting{Peer: mt.hello}, mt.Proof.Session()}, nil
 		}
 		if !errors.Is(err, errPortsTaken) {
-			return nil, wire.Hello{}, fmt.Errorf("listen as the root: %w", err)
+			return greeted{}, fmt.Errorf("listen as the root: %w", err)
 		}
 		if !mt.Root {
 			mt.Standby = false
 			return mt.reachRoot(ctx)
 		}
 		if ctx.Err() != nil || time.Since(start) > linger+time.Second {
-			return nil, wire.Hello{}, fmt.Errorf("listen as the root on port %s of %s: %w; free one, or choose others with %s or %s",
+			return greeted{}, fmt.Errorf("listen as the root on port %s of %s: %w; free one, or choose others with %s or %s",
 				mt.portList(), mt.hello.Host, err, settings.RendezvousVar, settings.PortRangeVar)
 		}
 		brief, cancel := context.WithTimeout(ctx, slowestRetry)
 		g, err := (&search{meeting: mt}).run(brief)
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) {
-			return g.conn, g.Peer, err
+			return g, err
 		}
 	}
 }
@@ -192,7 +192,8 @@ func (mt *meeting) remind(report func()) (stop func()) {
 }
 
 // claimRank checks in on conn and waits until the job is whole.
-func (mt *meeting) claimRank(ctx context.Context, conn net.Conn, root wire.Hello) (m *Mesh, err error) {
+func (mt *meeting) claimRank(ctx context.Context, g greeted) (m *Mesh, err error) {
+	conn, root := g.conn, g.Peer
 	if root.Version != mt.hello.Version {
 		return nil, conflict(root, mt.hello)
 	}
@@ -227,7 +228,7 @@ func (mt *meeting) claimRank(ctx context.Context, conn net.Conn, root wire.Hello
 			Who: claimOf(root, fmt.Sprintf("was lost while the ranks checked in at it: %s", describe(err))),
 		}
 	}
-	return newMesh(hello, mt.Settings, mt.binder, listener, table), nil
+	return newMesh(hello, g.session, mt.Settings, mt.binder, listener, table), nil
 }
 
 // converse sends a claim and returns the root's welcome.

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/settings"
 )
@@ -33,6 +34,8 @@ type Config struct {
 	// AvoidPort is never listened on.
 	AvoidPort int
 
+	// Proof is how a rank shows the root that it belongs to the job, and the root the rank.
+	Proof    *auth.Proof
 	Settings settings.Settings
 }
 

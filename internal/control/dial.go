@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/sys"
 )
@@ -45,6 +46,7 @@ func sleep(ctx context.Context, pause time.Duration) bool {
 type greeted struct {
 	conn net.Conn
 	wire.Greeting
+	session *auth.Proof // set by prove
 }
 
 func greet(ctx context.Context, to netip.AddrPort, own wire.Hello) (g greeted, err error) {
@@ -59,8 +61,11 @@ func greet(ctx context.Context, to netip.AddrPort, own wire.Hello) (g greeted, e
 	return g, err
 }
 
-func (g *greeted) prove(ctx context.Context, secret string) error {
-	return g.step(ctx, func() error { return g.Prove(g.conn, secret) })
+func (g *greeted) prove(ctx context.Context, proof *auth.Proof) error {
+	return g.step(ctx, func() (err error) {
+		g.session, err = g.Prove(g.conn, proof)
+		return err
+	})
 }
 
 // step closes the connection if f fails.
@@ -134,7 +139,7 @@ func (m *Mesh) connect(ctx context.Context, rank int, purpose wire.Purpose) (con
 	for range dialTries {
 		var g greeted
 		if g, err = greetAny(ctx, m.Member(rank), rank, own); err == nil {
-			if err = g.prove(ctx, m.settings.Secret); err == nil {
+			if err = g.prove(ctx, m.proof); err == nil {
 				return g.conn, nil
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/sys"
 )
@@ -26,7 +27,7 @@ const (
 // its own goroutine, so a stranger delays nobody.
 type door struct {
 	listener net.Listener
-	secret   string
+	proof    *auth.Proof
 	log      *slog.Logger
 	hello    func() wire.Hello
 	admit    func(net.Conn, wire.Hello) // owns the connection
@@ -71,14 +72,14 @@ func (d *door) accept() {
 
 func (d *door) identify(conn net.Conn) {
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	peer, err := wire.Answer(conn, d.hello(), d.secret)
+	peer, err := wire.Answer(conn, d.hello(), d.proof)
 	_ = conn.SetDeadline(time.Time{})
 	d.mu.Lock()
 	delete(d.anonymous, conn)
 	d.mu.Unlock()
 	if err != nil {
 		level := slog.LevelDebug
-		if errors.Is(err, wire.ErrSecret) {
+		if errors.Is(err, auth.ErrRefused) {
 			level = slog.LevelWarn
 		}
 		d.log.Log(context.Background(), level, "dropped a connection", "from", conn.RemoteAddr(), "reason", err)

@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/settings"
 )
@@ -26,7 +27,7 @@ func configs(t testing.TB, size int) []Config {
 	job := rand.Text()
 	cfgs := make([]Config, size)
 	for rank := range cfgs {
-		cfgs[rank] = Config{Job: job, Topic: "test", Rank: rank, Size: size, Root: rank == 0, OneHost: true, Settings: s}
+		cfgs[rank] = Config{Job: job, Topic: "test", Rank: rank, Size: size, Root: rank == 0, OneHost: true, Settings: s, Proof: auth.FromSecret(job)}
 	}
 	return cfgs
 }

@@ -59,7 +59,7 @@ func (m *Mesh) TryAccept(rank int, purpose wire.Purpose) net.Conn {
 // from a rank of this world, until the returned function is called.
 func (m *Mesh) Guard(listener net.Listener, serve func(net.Conn)) (stop func()) {
 	d := &door{
-		listener: listener, secret: m.settings.Secret, log: m.settings.Log,
+		listener: listener, proof: m.proof, log: m.settings.Log,
 		hello:  func() wire.Hello { return m.hello },
 		broken: func(error) { listener.Close() },
 		admit: func(conn net.Conn, from wire.Hello) {
@@ -81,7 +81,7 @@ func (m *Mesh) Visit(ctx context.Context, conn net.Conn, use func() error) error
 	return during(ctx, conn, func() error {
 		greeting, err := wire.Greet(conn, m.hello)
 		if err == nil {
-			err = greeting.Prove(conn, m.settings.Secret)
+			_, err = greeting.Prove(conn, m.proof)
 		}
 		if err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/settings"
 )
@@ -18,6 +19,7 @@ const farewellTimeout = 500 * time.Millisecond
 // called concurrently, except for those that every rank must call together.
 type Mesh struct {
 	hello    wire.Hello
+	proof    *auth.Proof // of the session key
 	settings settings.Settings
 	binder   binder
 	overlay  overlay
@@ -63,17 +65,17 @@ func (p *peer) gone() bool { return p.lost || p.departed }
 // met reports whether there is no edge to wait for.
 func (p *peer) met() bool { return len(p.edges) > 0 || p.gone() }
 
-func newMesh(hello wire.Hello, s settings.Settings, b binder, listener net.Listener, table Records) *Mesh {
+func newMesh(hello wire.Hello, proof *auth.Proof, s settings.Settings, b binder, listener net.Listener, table Records) *Mesh {
 	hello.Purpose = 0
 	m := &Mesh{
-		hello: hello, settings: s, binder: b, overlay: overlayOf(hello.Size), table: table,
+		hello: hello, proof: proof, settings: s, binder: b, overlay: overlayOf(hello.Size), table: table,
 		changed: make(chan struct{}), peers: map[int]*peer{}, links: map[linkKey]net.Conn{},
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	m.failed, m.setFail = context.WithCancel(m.ctx)
 	if listener != nil {
 		m.door = &door{
-			listener: listener, secret: s.Secret, log: s.Log, admit: m.admit,
+			listener: listener, proof: proof, log: s.Log, admit: m.admit,
 			hello:  func() wire.Hello { return hello },
 			broken: func(err error) { _ = m.Quit("cannot accept its peers", err) },
 		}

@@ -35,7 +35,7 @@ func (s *Seat) Take(ctx context.Context, generation uint64, ranks, ports []int) 
 		member.port = ports[rank]
 		return member.encode()
 	})
-	m := newMesh(hello, parent.settings, parent.binder, s.listener, table)
+	m := newMesh(hello, parent.proof, parent.settings, parent.binder, s.listener, table)
 	if _, err := m.AllGather(ctx, nil); err != nil {
 		_ = m.Settle()
 		m.Close()

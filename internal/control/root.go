@@ -49,7 +49,7 @@ func startRoot(mt *meeting, listener net.Listener) *root {
 	r := &root{meeting: mt, allHeard: make(chan struct{}), guests: map[int]*guest{}, heard: map[int]bool{}, expected: mt.Size}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	r.door = &door{
-		listener: listener, secret: mt.Settings.Secret, log: mt.Settings.Log, hello: r.hello, admit: r.serve,
+		listener: listener, proof: mt.Proof, log: mt.Settings.Log, hello: r.hello, admit: r.serve,
 		broken: func(err error) {
 			r.callOff(&wire.Fault{Kind: wire.Quit, Who: claimOf(mt.hello, "cannot accept the ranks: "+err.Error())})
 		},

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/sys"
 )
@@ -107,7 +108,7 @@ func (s *search) visit(ctx context.Context, addr netip.Addr) {
 			}
 			for ; ctx.Err() == nil; pause = min(pause*3/2, slowest) {
 				err := s.knock(ctx, netip.AddrPortFrom(addr, uint16(port)))
-				if s.note(ctx, err); errors.Is(err, wire.ErrSecret) { // each refusal is a warning in the root's log
+				if s.note(ctx, err); errors.Is(err, auth.ErrRefused) { // each refusal is a warning in the root's log
 					pause = 4 * slowestRetry
 				}
 				sleep(ctx, pause/2+rand.N(pause))
@@ -136,7 +137,7 @@ func (s *search) knock(ctx context.Context, at netip.AddrPort) error {
 		g.conn.Close()
 		return wire.ErrStranger
 	}
-	if err := g.prove(ctx, s.Settings.Secret); err != nil {
+	if err := g.prove(ctx, s.Proof); err != nil {
 		return fmt.Errorf("the root at %v: %w", at, err)
 	}
 	if g.Peer.Generation != 0 && g.Peer.Version == wire.Version {
@@ -168,7 +169,7 @@ func (s *search) note(ctx context.Context, err error) {
 	switch {
 	case sys.LimitReached(err):
 		s.finish(sys.ExplainLimit(err))
-	case errors.Is(err, wire.ErrSecret):
+	case errors.Is(err, auth.ErrRefused):
 		// It may be another job's, with ours yet to take the next port.
 		s.obstacle = err
 		if s.wrongSecret.IsZero() {

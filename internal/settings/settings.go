@@ -26,6 +26,12 @@ const (
 	LogVar         = "CLUSTERENV_LOG"
 )
 
+// The variables by which a launcher lets its children prove membership.
+const (
+	JobKeyVar = "CLUSTERENV_JOB_KEY" // a random key, which must never be printed
+	PeersVar  = "CLUSTERENV_PEERS"   // the hosts of a platform's private network, with commas between
+)
+
 const (
 	defaultTimeout     = 5 * time.Minute
 	defaultPeerTimeout = 30 * time.Second

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control/wire"
 )
 
@@ -153,13 +154,16 @@ func TestOtherWireVersion(t *testing.T) {
 	t.Parallel()
 	address, variable := rendezvous(t)
 	all := infos("aaaa", "127.0.0.1")
-	j := startAll(t, all[:3], variable)
+	j := startAll(t, all[:3], variable, "CLUSTERENV_SECRET=shared")
 	j[:2].tell("join")
 	conn := dialWhenUp(t, address)
 	greeting, err := wire.Greet(conn, wire.Hello{
 		Version: wire.Version + 1, Purpose: wire.ForCheckIn, Job: wire.KeyOf(all[0].JobID, "engine"), Rank: 3, Size: 4, Host: "newer",
 	})
-	if err != nil || greeting.Prove(conn, "") != nil || greeting.Peer.Version != wire.Version || greeting.Peer.Host != hostname(t) {
+	if err == nil {
+		_, err = greeting.Prove(conn, auth.FromSecret("shared"))
+	}
+	if err != nil || greeting.Peer.Version != wire.Version || greeting.Peer.Host != hostname(t) {
 		t.Fatalf("the newer rank learnt %+v, %v", greeting.Peer, err)
 	}
 	j[2:].tell("join")

@@ -2,12 +2,14 @@ package wire
 
 import (
 	"bytes"
-	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"io"
+	"net"
+
+	"github.com/clusterenv/sdk/internal/auth"
 )
 
 // Version numbers everything that follows the handshake, the layout of shared
@@ -25,11 +27,8 @@ const (
 	helloSize = len(magic) + 2 + 1 + len(JobKey{}) + 8 + 8 + 4 + 4 + nonceSize + hostSize
 )
 
-// The ways in which a handshake is refused.
-var (
-	ErrStranger = errors.New("another program or job answered")
-	ErrSecret   = errors.New("the other end has a different CLUSTERENV_SECRET; give every rank the same one")
-)
+// ErrStranger refuses a hello that is not of this job.
+var ErrStranger = errors.New("another program or job answered")
 
 // A JobKey identifies one kind of meeting of one job.
 type JobKey [16]byte
@@ -113,6 +112,7 @@ func readHello(r io.Reader, job JobKey) (Hello, []byte, error) {
 // connection only after Prove, so a dialer may greet several and keep one.
 type Greeting struct {
 	Peer       Hello
+	host       string
 	transcript []byte
 }
 
@@ -123,20 +123,17 @@ func Greet(conn io.ReadWriter, own Hello) (Greeting, error) {
 		return Greeting{}, err
 	}
 	peer, received, err := readHello(conn, own.Job)
-	return Greeting{peer, append(sent, received...)}, err
+	return Greeting{peer, own.Host, append(sent, received...)}, err
 }
 
-// Prove shows that the dialer has the secret, and checks that the listener has
-// it. The dialer goes first, so a stranger learns nothing by connecting.
-func (g Greeting) Prove(conn io.ReadWriter, secret string) error {
-	if _, err := conn.Write(proof(secret, "dialer", g.transcript)); err != nil {
-		return err
-	}
-	return readProof(conn, secret, "listener", g.transcript)
+// Prove shows that the dialer belongs to the job, and checks that the listener
+// does. It returns the proof for the world's later connections.
+func (g Greeting) Prove(conn net.Conn, proof *auth.Proof) (*auth.Proof, error) {
+	return proof.Dial(conn, g.transcript, g.host)
 }
 
 // Answer runs the listener's side of a handshake and returns the dialer's hello.
-func Answer(conn io.ReadWriter, own Hello, secret string) (Hello, error) {
+func Answer(conn net.Conn, own Hello, proof *auth.Proof) (Hello, error) {
 	peer, received, err := readHello(conn, own.Job)
 	if err != nil {
 		return Hello{}, err
@@ -145,31 +142,8 @@ func Answer(conn io.ReadWriter, own Hello, secret string) (Hello, error) {
 	if _, err := conn.Write(sent); err != nil {
 		return Hello{}, err
 	}
-	transcript := append(received, sent...)
-	if err := readProof(conn, secret, "dialer", transcript); err != nil {
-		_, _ = conn.Write(make([]byte, sha256.Size)) // a wrong proof tells the dialer why it is dropped
+	if err := proof.Accept(conn, append(received, sent...)); err != nil {
 		return Hello{}, err
 	}
-	_, err = conn.Write(proof(secret, "listener", transcript))
-	return peer, err
-}
-
-// proof covers both hellos, and so both ends' nonces: it cannot be replayed.
-func proof(secret, role string, transcript []byte) []byte {
-	key := sha256.Sum256([]byte(secret))
-	mac := hmac.New(sha256.New, key[:])
-	mac.Write([]byte(role))
-	mac.Write(transcript)
-	return mac.Sum(nil)
-}
-
-func readProof(r io.Reader, secret, role string, transcript []byte) error {
-	got := make([]byte, sha256.Size)
-	if _, err := io.ReadFull(r, got); err != nil {
-		return err
-	}
-	if !hmac.Equal(got, proof(secret, role, transcript)) {
-		return ErrSecret
-	}
-	return nil
+	return peer, nil
 }

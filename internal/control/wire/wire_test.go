@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"reflect"
 	"testing"
+
+	"github.com/clusterenv/sdk/internal/auth"
 )
 
 var hello = Hello{Version: 1, Purpose: ForControl, Job: KeyOf("job", "topic"), Generation: 2, Instance: 3, Rank: 4, Size: 5, Host: "h"}
@@ -24,12 +26,12 @@ func TestHelloIsFrozen(t *testing.T) {
 
 // A tap records what passes through a connection.
 type tap struct {
-	io.ReadWriter
+	net.Conn
 	sent, received bytes.Buffer
 }
 
-func (t *tap) Write(b []byte) (int, error) { t.sent.Write(b); return t.ReadWriter.Write(b) }
-func (t *tap) Read(b []byte) (int, error)  { return io.TeeReader(t.ReadWriter, &t.received).Read(b) }
+func (t *tap) Write(b []byte) (int, error) { t.sent.Write(b); return t.Conn.Write(b) }
+func (t *tap) Read(b []byte) (int, error)  { return io.TeeReader(t.Conn, &t.received).Read(b) }
 
 func shake(dialer Hello, dialerSecret, listenerSecret string) (line *tap, seen Hello, dialErr, listenErr error) {
 	near, far := net.Pipe()
@@ -37,24 +39,30 @@ func shake(dialer Hello, dialerSecret, listenerSecret string) (line *tap, seen H
 	go func() {
 		defer close(done)
 		defer far.Close()
-		seen, listenErr = Answer(far, hello, listenerSecret)
+		seen, listenErr = Answer(far, hello, auth.FromSecret(listenerSecret))
 	}()
-	line = &tap{ReadWriter: near}
+	line = &tap{Conn: near}
 	greeting, dialErr := Greet(line, dialer)
 	if dialErr == nil {
-		dialErr = greeting.Prove(line, dialerSecret)
+		_, dialErr = greeting.Prove(line, auth.FromSecret(dialerSecret))
 	}
 	near.Close()
 	<-done
 	return line, seen, dialErr, listenErr
 }
 
-// script is a peer that says what it was told to, whatever it hears.
-func script(says []byte) io.ReadWriter {
-	return struct {
-		io.Reader
-		io.Writer
-	}{bytes.NewReader(says), io.Discard}
+// scripted is a peer that says what it was told to, whatever it hears.
+type scripted struct {
+	net.Conn
+	says io.Reader
+}
+
+func (s scripted) Read(b []byte) (int, error)  { return s.says.Read(b) }
+func (s scripted) Write(b []byte) (int, error) { return len(b), nil }
+
+func script(says []byte) net.Conn {
+	addresses, _ := net.Pipe()
+	return scripted{addresses, bytes.NewReader(says)}
 }
 
 func TestHandshake(t *testing.T) {
@@ -66,16 +74,17 @@ func TestHandshake(t *testing.T) {
 	if bytes.Contains(append(line.sent.Bytes(), line.received.Bytes()...), []byte(secret)) {
 		t.Error("the secret was sent")
 	}
-	if _, err := Answer(script(line.sent.Bytes()), hello, secret); !errors.Is(err, ErrSecret) {
+	if _, err := Answer(script(line.sent.Bytes()), hello, auth.FromSecret(secret)); !errors.Is(err, auth.ErrRefused) {
 		t.Errorf("a replayed dialer: %v", err)
 	}
 	replayed := script(line.received.Bytes())
-	if greeting, _ := Greet(replayed, hello); !errors.Is(greeting.Prove(replayed, secret), ErrSecret) {
+	greeting, _ := Greet(replayed, hello)
+	if _, err := greeting.Prove(replayed, auth.FromSecret(secret)); !errors.Is(err, auth.ErrRefused) {
 		t.Error("a replayed listener was believed")
 	}
 
 	for _, other := range []string{"", "correct horse\x00", "wrong"} {
-		if _, _, dialErr, listenErr := shake(hello, other, secret); !errors.Is(dialErr, ErrSecret) || !errors.Is(listenErr, ErrSecret) {
+		if _, _, dialErr, listenErr := shake(hello, other, secret); !errors.Is(dialErr, auth.ErrRefused) || !errors.Is(listenErr, auth.ErrRefused) {
 			t.Errorf("secret %q: %v, %v", other, dialErr, listenErr)
 		}
 	}
@@ -90,7 +99,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Add(append(hello.encode(), make([]byte, 32)...))
 	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if _, err := Answer(script(data), hello, "secret"); err == nil {
+		if _, err := Answer(script(data), hello, auth.FromSecret("secret")); err == nil {
 			t.Error("let in without the secret")
 		}
 	})
