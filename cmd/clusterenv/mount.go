@@ -18,9 +18,13 @@ func newMountCommand() *cobra.Command {
 		Short: "Mount a gs:// or s3:// bucket",
 		Long: `mount puts a bucket, or a prefix of it, at DIR through gcsfuse or mount-s3, which
 must be installed and find their own credentials. Options after -- go to that
-program as they are. Run it once on each node; "fusermount -u DIR" unmounts.`,
-		Example: `  clusterenv mount gs://corpus/v2 /data --read-only
-  clusterenv mount s3://checkpoints /ckpt --dry-run -- --region=us-east-2`,
+program as they are. Run it once on each node; "fusermount -u DIR" unmounts.
+
+Without --read-write no object can be deleted or overwritten: an S3 mount can
+only add objects, and a gs:// mount is read-only. The ARN of an S3 access point
+may stand for the URL.`,
+		Example: `  clusterenv mount gs://corpus/v2 /data
+  clusterenv mount s3://checkpoints /ckpt --read-write --dry-run -- --region=us-east-2`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 				args = args[:dash]
@@ -46,7 +50,8 @@ program as they are. Run it once on each node; "fusermount -u DIR" unmounts.`,
 		},
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the command, quoted for a shell, and run nothing")
-	cmd.Flags().BoolVar(&opts.ReadOnly, "read-only", false, "forbid writing")
+	cmd.Flags().BoolVar(&opts.ReadOnly, "read-only", false, "forbid all writing")
+	cmd.Flags().BoolVar(&opts.ReadWrite, "read-write", false, "let objects be made, overwritten and deleted")
 	cmd.Flags().BoolVar(&opts.AllowOther, "allow-other", false, "let other users in")
 	return cmd
 }

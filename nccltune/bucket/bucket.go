@@ -4,13 +4,8 @@
 package bucket
 
 import (
-	"bytes"
-	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -18,113 +13,128 @@ import (
 )
 
 // Options governs a mount. Later releases may add fields.
+//
+// By default no object can be deleted or overwritten. An S3 mount can then add
+// new objects. A gs:// mount is read-only, since gcsfuse has no such mode.
 type Options struct {
-	// ReadOnly forbids writing. Otherwise files can be made, replaced and
-	// deleted.
+	// ReadOnly forbids all writing.
 	ReadOnly bool
+	// ReadWrite lets files be made, replaced and deleted.
+	ReadWrite bool
 	// AllowOther lets other users in. For anyone but root it takes
 	// user_allow_other in /etc/fuse.conf.
 	AllowOther bool
-	// Args are further options for the vendor's program.
+	// Args are further options for the vendor's program. An option that is
+	// among them is not given a second time.
 	Args []string
 }
 
-// validName allows what either cloud does, and nothing that reads as an option.
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+var (
+	// bucketName allows what either cloud does, and nothing that reads as an option.
+	bucketName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+	// accessPoint matches the ARN of an access point, and the prefix after it.
+	accessPoint = regexp.MustCompile(
+		`^(arn:aws[a-z-]*:s3[a-z-]*:[a-z0-9-]*:[0-9]{12}:(?:outpost[/:][a-z0-9-]+[/:])?accesspoint[/:][A-Za-z0-9._-]+)(?:/(.*))?$`)
+)
 
-// Command returns the program and arguments that [Mount] would run to put url,
-// such as gs://bucket or s3://bucket/prefix, at dir.
-func Command(url, dir string, opts Options) ([]string, error) {
+// A location is a bucket or an access point, or a prefix of one.
+type location struct{ scheme, name, prefix string }
+
+func parseURL(url string) (location, error) {
 	scheme, rest, _ := strings.Cut(url, "://")
-	name, prefix, _ := strings.Cut(rest, "/")
-	prefix = strings.TrimRight(prefix, "/")
-
-	var args []string
-	add := func(wanted bool, more ...string) {
-		if wanted {
-			args = append(args, more...)
+	if strings.HasPrefix(url, "arn:") {
+		scheme, rest = "s3", url
+	}
+	l := location{scheme: strings.ToLower(scheme)}
+	l.name, l.prefix, _ = strings.Cut(rest, "/")
+	switch {
+	case l.scheme != "gs" && l.scheme != "s3":
+		return l, fmt.Errorf("%q: want gs://BUCKET[/PREFIX], s3://BUCKET[/PREFIX] or an access point's ARN", url)
+	case l.scheme == "s3" && strings.HasPrefix(rest, "arn:"):
+		match := accessPoint.FindStringSubmatch(rest)
+		if match == nil {
+			return l, fmt.Errorf("%q is not an access point's ARN: want arn:aws:s3:REGION:ACCOUNT:accesspoint/NAME, or s3://BUCKET", rest)
 		}
+		l.name, l.prefix = match[1], match[2]
+	case !bucketName.MatchString(l.name):
+		return l, fmt.Errorf("%q cannot name a bucket: want a letter or digit, then those, '.', '_' and '-'", l.name)
 	}
-	switch strings.ToLower(scheme) {
-	case "gs":
-		args = []string{"gcsfuse", "--implicit-dirs"}
-		add(prefix != "", "--only-dir="+prefix)
-		add(opts.ReadOnly, "-o", "ro")
-		add(opts.AllowOther, "-o", "allow_other")
-	case "s3":
-		args = []string{"mount-s3"}
-		add(prefix != "", "--prefix="+prefix+"/")
-		add(opts.ReadOnly, "--read-only")
-		add(!opts.ReadOnly, "--allow-delete", "--allow-overwrite")
-		add(opts.AllowOther, "--allow-other")
-	default:
-		return nil, fmt.Errorf("bucket: %q: want gs://BUCKET[/PREFIX] or s3://BUCKET[/PREFIX]", url)
-	}
-	if !validName.MatchString(name) {
-		return nil, fmt.Errorf("bucket: %q cannot name a bucket: want a letter or digit, then those, '.', '_' and '-'", name)
-	}
-	if dir == "" {
-		return nil, errors.New("bucket: no directory to mount on; name one")
-	}
-	dir, err := filepath.Abs(dir)
+	l.prefix = strings.TrimRight(l.prefix, "/")
+	return l, nil
+}
+
+// Command returns the program and arguments that [Mount] would run to put url
+// at dir. The url is gs://bucket, s3://bucket or the ARN of an S3 access point,
+// with or without a /prefix.
+func Command(url, dir string, opts Options) ([]string, error) {
+	args, err := command(url, dir, opts)
 	if err != nil {
 		return nil, fmt.Errorf("bucket: %w", err)
 	}
-	return slices.Concat(args, opts.Args, []string{name, dir}), nil
+	return args, nil
 }
 
-// Mount mounts url at dir, which it makes if need be, and returns when the
-// vendor's program has gone into the background. The mount outlasts ctx and
-// this process; `fusermount -u` ends it.
-func Mount(ctx context.Context, url, dir string, opts Options) error {
-	args, err := Command(url, dir, opts)
+func command(url, dir string, opts Options) ([]string, error) {
+	l, err := parseURL(url)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := mount(ctx, args); err != nil {
-		return fmt.Errorf("bucket: mount %s: %w", url, err)
+	if dir == "" {
+		return nil, errors.New("no directory to mount on; name one")
 	}
-	return nil
+	if dir, err = filepath.Abs(dir); err != nil {
+		return nil, err
+	}
+
+	given := optionNames(opts.Args)
+	readOnly := opts.ReadOnly || given["--read-only"] || given["-o ro"]
+	writable := opts.ReadWrite || given["--allow-delete"] || given["--allow-overwrite"] || given["-o rw"]
+	switch {
+	case readOnly && writable:
+		return nil, errors.New("the mount is asked to be both read-only and writable; choose one")
+	case l.prefix != "" && (given["--prefix"] || given["--only-dir"]):
+		return nil, fmt.Errorf("both %s and an option give a prefix; keep one", url)
+	}
+
+	var args []string
+	add := func(wanted bool, option ...string) {
+		if wanted && !given[strings.Join(option, " ")] {
+			args = append(args, option...)
+		}
+	}
+	if l.scheme == "gs" {
+		args = []string{"gcsfuse"}
+		add(true, "--implicit-dirs")
+		add(l.prefix != "", "--only-dir="+l.prefix)
+		add(!writable, "-o", "ro")
+		add(opts.AllowOther, "-o", "allow_other")
+	} else {
+		args = []string{"mount-s3"}
+		add(l.prefix != "", "--prefix="+l.prefix+"/")
+		add(opts.ReadOnly, "--read-only")
+		add(opts.ReadWrite, "--allow-delete")
+		add(opts.ReadWrite, "--allow-overwrite")
+		add(opts.AllowOther, "--allow-other")
+	}
+	return slices.Concat(args, opts.Args, []string{l.name, dir}), nil
 }
 
-func mount(ctx context.Context, args []string) error {
-	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
-	if cmd.Err != nil {
-		return fmt.Errorf("%w; install %s", cmd.Err, args[0])
+// optionNames returns the options in args without their values. Each mount
+// option of "-o a,b" counts as one, such as "-o a".
+func optionNames(args []string) map[string]bool {
+	names := map[string]bool{}
+	for i, arg := range args {
+		name, value, hasValue := strings.Cut(arg, "=")
+		if name != "-o" && name != "--o" {
+			names[name] = true
+			continue
+		}
+		if !hasValue && i+1 < len(args) {
+			value = args[i+1]
+		}
+		for option := range strings.SplitSeq(value, ",") {
+			names["-o "+option] = true
+		}
 	}
-	dir := args[len(args)-1]
-	if table, _ := os.ReadFile("/proc/self/mounts"); hasFUSEAt(string(table), dir) {
-		return fmt.Errorf("%s is mounted already; unmount it with `fusermount -u`, or choose another directory", dir)
-	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	// A file, where a pipe would be held open by the daemon and break under it.
-	output, err := os.CreateTemp("", "clusterenv-mount")
-	if err != nil {
-		return err
-	}
-	defer output.Close()
-	_ = os.Remove(output.Name())
-	cmd.Stdout, cmd.Stderr = output, output
-
-	switch err := cmd.Run(); {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	default:
-		text, _ := io.ReadAll(io.NewSectionReader(output, 0, 16<<10))
-		return fmt.Errorf("%s: %w: %s", args[0], err, bytes.TrimSpace(text))
-	}
-}
-
-// hasFUSEAt reports whether the kernel's table of mounts has a FUSE one at dir,
-// which a second mount would hide.
-func hasFUSEAt(table, dir string) bool {
-	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
-		dir = resolved
-	}
-	escaped := strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace(dir)
-	return strings.Contains(table, " "+escaped+" fuse")
+	return names
 }
