@@ -50,6 +50,8 @@ func (m *machine) warnf(format string, args ...any) {
 // network cards give them away where a sandbox hides the firmware.
 func (m *machine) findProvider() string {
 	switch cloud := m.Cloud(); {
+	case m.target != nil:
+		return m.target.provider
 	case m.info.Launcher == "modal" || m.env["MODAL_TASK_ID"] != "" || m.env["MODAL_CLOUD_PROVIDER"] != "":
 		return "modal"
 	case cloud != "":
@@ -65,6 +67,9 @@ func (m *machine) findProvider() string {
 // productName returns the firmware's name for the machine. Google's and Azure's
 // say nothing of the instance type.
 func (m *machine) productName() string {
+	if m.target != nil {
+		return m.target.machine
+	}
 	if cloud := m.Cloud(); cloud == "gcp" || cloud == "azure" {
 		return ""
 	}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/clusterenv/sdk/nccltune/internal/vocabulary"
@@ -22,6 +23,7 @@ type options struct {
 	profiles    []Profile
 	hasProfiles bool // WithProfiles was given, even if with none
 	optIn       []string
+	target      *target // from WithMachine
 
 	// What planning asks of the system other than files.
 	hostname       func() (string, error)
@@ -36,6 +38,18 @@ type options struct {
 // The plan gives paths as that machine sees them, without dir.
 func WithRoot(dir string) Option {
 	return Option{func(o *options) { o.root = dir }}
+}
+
+// A target is a machine that the caller names.
+type target struct{ provider, machine string }
+
+// WithMachine plans for a machine that is not this one, for a launcher that
+// places ranks on other hosts. The provider and the machine type are as in
+// [Plan], such as "oci" and "BM.GPU.H100.8".
+func WithMachine(provider, machine string) Option {
+	return Option{func(o *options) {
+		o.target = &target{strings.ToLower(strings.TrimSpace(provider)), strings.TrimSpace(machine)}
+	}}
 }
 
 // WithEnviron plans for the environment env, a list in the form of os.Environ,
@@ -83,6 +97,9 @@ func newOptions(opts []Option) (*options, error) {
 	o.root = root
 
 	var errs []error
+	if o.target != nil {
+		errs = append(errs, vocabulary.CheckProvider(o.target.provider))
+	}
 	for _, name := range o.optIn {
 		errs = append(errs, vocabulary.CheckOptIn(name))
 	}

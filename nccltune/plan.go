@@ -33,6 +33,8 @@ type Plan struct {
 	// NeedsNewProcess is true if the plan extends LD_LIBRARY_PATH, so that
 	// only a process started with [Plan.Environ] gets all of it.
 	NeedsNewProcess bool `json:"needs_new_process"`
+	// Network is what NCCL will use between hosts.
+	Network Network `json:"network"`
 	// Mounts lists what a container needs from this machine.
 	Mounts []Mount `json:"mounts"`
 	// Warnings says what looks wrong, each with its remedy. The text is for
