@@ -361,3 +361,24 @@ func TestBadJobs(t *testing.T) {
 		}
 	}
 }
+
+func TestRanksShareAFreshKey(t *testing.T) {
+	seen := map[string]int{}
+	for range 2 {
+		jobs := []*testJob{newJob("", 2, "echo $CLUSTERENV_JOB_KEY"), newJob("", 1, "echo $CLUSTERENV_JOB_KEY")}
+		for _, j := range jobs {
+			j.Env = append(j.Env, "CLUSTERENV_JOB_KEY=inherited")
+		}
+		if err := errors.Join(runNodes(t, jobs...)...); err != nil {
+			t.Fatal(err)
+		}
+		for _, key := range strings.Fields(jobs[0].out.String() + jobs[1].out.String()) {
+			seen[key]++
+		}
+	}
+	for key, ranks := range seen {
+		if len(seen) != 2 || ranks != 3 || len(key) < 26 {
+			t.Errorf("got the keys %v, want a long one for each job's 3 ranks", seen)
+		}
+	}
+}

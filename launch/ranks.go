@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -15,7 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clusterenv/sdk/clusterenv"
+	"github.com/clusterenv/sdk/internal/settings"
 	"github.com/clusterenv/sdk/internal/sys"
+	"github.com/clusterenv/sdk/internal/sys/cpus"
 )
 
 // linger is how long the processes that a rank leaves behind, such as a tee on
@@ -77,6 +78,10 @@ func start(job Job, w *world) *rankSet {
 		info.LocalRank += i
 		cmd := exec.Command(job.Command[0], job.Command[1:]...)
 		cmd.Dir, cmd.Env, cmd.SysProcAttr = job.Dir, clusterenv.Environ(info, base), rankAttr()
+		cmd.Env = sys.EnvWithout(cmd.Env, func(name string) bool { return name == settings.JobKeyVar || name == settings.PeersVar })
+		if info.NumNodes > 1 { // on one node the user id is the proof
+			cmd.Env = append(cmd.Env, settings.JobKeyVar+"="+w.key)
+		}
 		if i == 0 && job.Stdin != nil {
 			cmd.Stdin = job.Stdin
 		}
@@ -100,12 +105,10 @@ func baseEnviron(job Job, w *world) []string {
 			env = sys.MergeEnv(env, name+"="+value)
 		}
 	}
-	if ranks := w.first.LocalSize; ranks > 1 {
-		setDefault("OMP_NUM_THREADS", strconv.Itoa(max(1, runtime.GOMAXPROCS(0)/ranks)))
+	if share := max(1, cpus.Usable()/w.first.LocalSize); share < cpus.Count(cpus.Allowed()) {
+		setDefault("OMP_NUM_THREADS", strconv.Itoa(share))
 	}
-	if job.TagOutput {
-		setDefault("PYTHONUNBUFFERED", "1") // Python holds back what it writes to a pipe
-	}
+	setDefault("PYTHONUNBUFFERED", "1") // what Python holds back is lost when a rank is stopped
 	return env
 }
 

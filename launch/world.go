@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -30,6 +31,7 @@ type world struct {
 	first detectors.ClusterInfo // of the first rank that this launcher starts
 	// renumbered says that the ranks are not those of the outer launcher.
 	renumbered bool
+	key        string // by which the ranks know each other
 }
 
 // A share is what one launcher adds to the world.
@@ -41,7 +43,7 @@ func meet(ctx context.Context, info detectors.ClusterInfo, job Job) (*world, err
 		return nil, fmt.Errorf("launch: rank %d of %d on node %d of %d is no place in a job; pass the result of a detection that was not offline",
 			info.Rank, info.WorldSize, info.NodeRank, info.NumNodes)
 	}
-	w := &world{}
+	w := &world{key: rand.Text()}
 	shares := []share{{info.NodeRank, job.Ranks}}
 	if info.WorldSize > 1 {
 		ctx, stop := untilSignalled(ctx, job.Signals)
@@ -78,6 +80,11 @@ func (w *world) join(ctx context.Context, info detectors.ClusterInfo, job Job) (
 	if err := collective.AllGather(ctx, w.comm, all, []int64{int64(info.NodeRank), int64(job.Ranks)}); err != nil {
 		return nil, err
 	}
+	key := []byte(w.key)
+	if err := collective.Broadcast(ctx, w.comm, key, 0); err != nil {
+		return nil, err
+	}
+	w.key = string(key)
 	for pair := range slices.Chunk(all, 2) {
 		shares = append(shares, share{int(pair[0]), int(pair[1])})
 	}

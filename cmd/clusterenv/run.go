@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/exec"
 	"os/signal"
 	"syscall"
 	"time"
@@ -68,6 +69,9 @@ func addRanksFlag(cmd *cobra.Command) {
 	cmd.Flags().FuncP("ranks", "n", usage, func(text string) error {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			self, err := os.Executable()
+			if err != nil { // there is no /proc
+				self, err = exec.LookPath(os.Args[0])
+			}
 			if err != nil {
 				return err
 			}

@@ -1,11 +1,22 @@
 // Package cpus tells how much processor a process may use, which decides
-// whether it can afford to spin.
+// how many threads it should start and whether it can afford to spin.
 package cpus
 
 import (
+	"math"
 	"math/bits"
 	"runtime"
 )
+
+// Usable returns how many threads this process can keep busy: the CPUs that it
+// may run on, or its quota, rounded up, if that is less.
+func Usable() int {
+	n := Count(Allowed())
+	if quota, _ := Quota(); quota > 0 {
+		n = min(n, int(math.Ceil(quota)))
+	}
+	return n
+}
 
 func with(bitmap []byte, cpu int) []byte {
 	for len(bitmap) <= cpu/8 {

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clusterenv/sdk/internal/sys/cgroup"
 )
 
 // Yield lets another thread have this CPU.
@@ -38,25 +40,15 @@ func Allowed() []byte {
 func Quota() (cpus float64, group uint64) { return quotaUnder("/") }
 
 func quotaUnder(root string) (cpus float64, group uint64) {
-	read := func(name ...string) string {
-		text, _ := os.ReadFile(path.Join(name...))
-		return string(text)
-	}
-	for line := range strings.Lines(read(root, "proc/self/cgroup")) {
-		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		if len(fields) != 3 || fields[1] != "" && !strings.Contains(","+fields[1]+",", ",cpu,") {
-			continue
+	for _, dir := range cgroup.Dirs(os.DirFS(root), "cpu") {
+		read := func(name string) string {
+			text, _ := os.ReadFile(path.Join(root, dir, name))
+			return string(text) + " "
 		}
-		for name := path.Join("/", fields[2]); ; name = path.Dir(name) {
-			dir := path.Join(root, "sys/fs/cgroup", fields[1], name)
-			limit := ratio(read(dir, "cpu.max") + read(dir, "cpu.cfs_quota_us") + read(dir, "cpu.cfs_period_us"))
-			var stat unix.Stat_t
-			if limit > 0 && (cpus == 0 || limit < cpus) && unix.Stat(dir, &stat) == nil {
-				cpus, group = limit, stat.Ino
-			}
-			if name == "/" {
-				break
-			}
+		limit := max(ratio(read("cpu.max")), ratio(read("cpu.cfs_quota_us")+read("cpu.cfs_period_us")))
+		var stat unix.Stat_t
+		if limit > 0 && (cpus == 0 || limit < cpus) && unix.Stat(path.Join(root, dir), &stat) == nil {
+			cpus, group = limit, stat.Ino
 		}
 	}
 	return cpus, group

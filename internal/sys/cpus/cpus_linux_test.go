@@ -26,6 +26,20 @@ func TestQuota(t *testing.T) {
 			"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us":  "200000\n",
 			"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
 		},
+		3: { // the kernel and the directory name the controllers in different orders
+			"proc/self/cgroup": "3:cpuacct,cpu:/job\n",
+			"sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us":  "300000\n",
+			"sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us": "100000\n",
+		},
+		4: {"sys/fs/cgroup/cpu.max": "400000 100000\n"}, // no /proc
+		5: {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "500000", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"},
+		6: { // a part of the tree, mounted somewhere else
+			"proc/self/cgroup":           "0::/pods/a/step\n",
+			"proc/self/mountinfo":        "41 30 0:35 /pods/a /my\\040groups rw shared:4 - cgroup2 none rw\n",
+			"my groups/step/cpu.max":     "600000 100000\n",
+			"my groups/pods/a/cpu.max":   "100000 100000\n",
+			"my groups/neighbor/cpu.max": "100000 100000\n",
+		},
 	} {
 		tree, root := fstest.MapFS{}, t.TempDir()
 		for name, text := range files {
