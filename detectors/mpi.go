@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/launcher/mpi"
 	"github.com/clusterenv/sdk/internal/launcher/process"
 	"github.com/clusterenv/sdk/internal/settings"
@@ -181,6 +182,7 @@ type mpiHost struct {
 
 type mpiRoot struct {
 	JobID, Addr string
+	Key         string // by which the ranks prove membership
 	Wishes      wishes
 }
 
@@ -215,7 +217,7 @@ func surveyMPI(ctx context.Context, c *claim, w *mpi.World) error {
 
 	scratch := *c // complete reads the wishes again, and reports their faults
 	own := scratch.readWishes()
-	root := mpiRoot{JobID: "mpi-" + strings.ToLower(rand.Text()[:12]), Wishes: own}
+	root := mpiRoot{JobID: "mpi-" + strings.ToLower(rand.Text()[:12]), Key: rand.Text(), Wishes: own}
 	if c.NodeAddrs[0] = addrTexts(reachableFirst(byRank).addrs()); c.NumNodes > 1 {
 		root.Addr = append(slices.Clone(c.NodeAddrs[0]), c.env.Hostname())[0]
 	}
@@ -227,6 +229,7 @@ func surveyMPI(ctx context.Context, c *claim, w *mpi.World) error {
 	if err := json.Unmarshal(buf, &root); err != nil {
 		return fmt.Errorf("rank 0's values did not arrive whole; shorten %s: %w", process.JobIDVar, err)
 	}
+	auth.SetHandedKey(root.Key)
 	c.JobID, c.CoordinatorAddr, c.agreed = root.JobID, root.Addr, &agreement{own: own, root: root.Wishes}
 	c.source(w.Library, fieldRank, fieldWorldSize, fieldLocalRank, fieldLocalSize, fieldNodeRank, fieldNumNodes)
 	c.source("rank 0's broadcast", fieldJobID, fieldCoordinator)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/launcher/pmix"
 )
 
@@ -134,22 +135,23 @@ func readOpenMPI5(c *claim) {
 	c.JobID = "openmpi-" + job
 	c.source(pmixJobVar, fieldJobID)
 	c.gather = func(ctx context.Context, m meeting) ([]member, error) {
-		if m.settings.RendezvousHost != "" {
-			return c.meet(ctx, m)
+		root, err := askPMIx(ctx, c.env, c.Rank)
+		if ctx.Err() != nil {
+			return nil, fmt.Errorf("missing rank 0, which has not handed over the job's key through PMIx: %w", context.Cause(ctx))
 		}
-		// The meeting also keeps every rank from MPI_Init until all have left PMIx.
-		host, err := askPMIx(ctx, c.env)
 		if err == nil {
-			return c.meet(ctx, m, place{hosts: []string{host}, root: c.Rank == 0})
+			auth.SetHandedKey(root.Key)
+			// The meeting also keeps every rank from MPI_Init until all have left PMIx.
+			return c.meet(ctx, m, place{hosts: []string{root.Host}, root: c.Rank == 0})
 		}
 		return c.meetAtMpirun(ctx, m, prteHost(job), prteDaemon(c.env), err)
 	}
 }
 
-// askPMIx returns rank 0's host, preferring the library that the launcher itself uses.
-func askPMIx(ctx context.Context, env Env) (string, error) {
+// askPMIx returns rank 0's host and key, preferring the library that the launcher itself uses.
+func askPMIx(ctx context.Context, env Env, rank int) (pmix.Root, error) {
 	if !env.source().Live() {
-		return "", errors.New("libpmix reads only the process's own variables")
+		return pmix.Root{}, errors.New("libpmix reads only the process's own variables")
 	}
 	const soname = "libpmix.so.2"
 	var (
@@ -162,7 +164,7 @@ func askPMIx(ctx context.Context, env Env) (string, error) {
 	if dir, ok := env.Lookup("OMPI_LIBDIR_LOC"); ok {
 		paths = append(paths, filepath.Join(dir, soname))
 	}
-	return pmix.Hostname(ctx, append(paths, soname), idle, 0)
+	return pmix.AskRoot(ctx, append(paths, soname), idle, rank)
 }
 
 // meetAtMpirun is the way out when the launcher does not tell where any rank

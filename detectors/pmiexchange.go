@@ -2,11 +2,13 @@ package detectors
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"os"
 	"sync"
 
+	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/launcher/pmi"
 )
 
@@ -17,6 +19,7 @@ const keeperShell = "/bin/sh"
 type card struct {
 	Record json.RawMessage `json:"r"`
 	Nets   networks        `json:"n"`
+	Key    string          `json:"k,omitempty"` // rank 0's, by which the ranks prove membership
 }
 
 // gatherByPMI runs the exchange, or reads the one that an earlier process of
@@ -26,7 +29,11 @@ func gatherByPMI(ctx context.Context, c *claim, m meeting, client *pmi.Client, f
 	if err != nil {
 		return nil, err
 	}
-	own, err := json.Marshal(card{Record: m.record, Nets: nets})
+	mine := card{Record: m.record, Nets: nets}
+	if c.Rank == 0 && client.Private() {
+		mine.Key = rand.Text()
+	}
+	own, err := json.Marshal(mine)
 	if err != nil {
 		return nil, err
 	}
@@ -53,6 +60,9 @@ func gatherByPMI(ctx context.Context, c *claim, m meeting, client *pmi.Client, f
 		if err := json.Unmarshal(value, &theirs); err != nil {
 			return nil, fmt.Errorf("the record of rank %d: %w", rank, err)
 		}
+		if rank == 0 {
+			auth.SetHandedKey(theirs.Key)
+		}
 		members[rank], all[rank] = member{record: theirs.Record, addrs: theirs.Nets.addrs()}, theirs.Nets
 	}
 	members[0].addrs = reachableFirst(all).addrs()
@@ -77,7 +87,12 @@ func gatherByFD(ctx context.Context, c *claim, m meeting, client *pmi.Client) ([
 		return nil, fdSession.err
 	}
 	var noKeeper error
-	members, err := gatherByPMI(ctx, c, m, client, func() { noKeeper = keepFD(c.env) })
+	members, err := gatherByPMI(ctx, c, m, client, func() {
+		// Flux needs no finalize, and fails the job for a request that follows a task's end.
+		if c.Launcher != "flux" {
+			noKeeper = keepFD(c.env)
+		}
+	})
 	if err == nil && noKeeper != nil {
 		err = finalizeUnkept(ctx, c, client, noKeeper)
 	}

@@ -77,9 +77,9 @@ func (j Job) launcherProof() *Proof {
 	case "slurm":
 		return j.mungeProof()
 	case "openmpi", "pmi", "flux", "mpi":
-		return jobKeyProof(HandedKey(), j.openMPIKey(), j.Getenv(settings.JobKeyVar))
+		return jobKeyProof(handedKey(), j.openMPIKey(), j.Getenv(settings.JobKeyVar))
 	}
-	if peers := PlatformPeers(j.Launcher, j.NodeAddrs); peers != nil {
+	if peers := platformPeers(j.Launcher, j.NodeAddrs); peers != nil {
 		return distributed(byPeerList, newPeerList(peers))
 	}
 	// Anything else may run inside a launcher that spans the same hosts.
@@ -124,8 +124,8 @@ func (j Job) mungeProof() *Proof {
 	return distributed(byMUNGE, user)
 }
 
-// PlatformPeers returns the job's hosts if its launcher is a platform that keeps them on a private network, or else nil.
-func PlatformPeers(launcher string, nodeAddrs [][]string) []string {
+// platformPeers returns the job's hosts if its launcher is a platform that keeps them on a private network, or else nil.
+func platformPeers(launcher string, nodeAddrs [][]string) []string {
 	if len(nodeAddrs) < 2 || !slices.Contains([]string{"modal", "sagemaker", "kubernetes", "vertex", "skypilot"}, launcher) {
 		return nil
 	}
@@ -187,8 +187,7 @@ var handed atomic.Pointer[string]
 // SetHandedKey records the key that detection got from rank 0.
 func SetHandedKey(text string) { handed.Store(&text) }
 
-// HandedKey returns the key given to SetHandedKey, or "".
-func HandedKey() string {
+func handedKey() string {
 	if text := handed.Load(); text != nil {
 		return *text
 	}

@@ -21,14 +21,14 @@ import (
 // have one thread: an exec by another thread makes the first a zombie for a moment.
 const keeperScript = `(
 	trap '' HUP INT
-	pid=$1 strict=$2 naps=0
+	pid=$1 strict=$2 polls=0
 	while kill -0 "$pid"; do
 		if read -r stat <"/proc/$pid/stat" && set -- ${stat##*) } && [ "$1 ${18}" = "Z 1" ]; then
 			[ "$strict" = true ] && [ "${50:-0}" != 0 ] && exit
 			break
 		fi
-		naps=$((naps + 1))
-		{ [ $naps -le 20 ] && sleep 0.05; } || sleep 1 || break
+		polls=$((polls + 1))
+		{ [ $polls -le 20 ] && sleep 0.05; } || sleep 1 || break
 	done
 	echo cmd=finalize >&3 && read -r reply <&3
 ) &`

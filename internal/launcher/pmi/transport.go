@@ -82,6 +82,13 @@ func Dial(ctx context.Context, address string) (*Client, error) {
 	return &Client{conn: connection{conn}}, nil
 }
 
+// Private reports whether only the job's own processes can read the store.
+// PMI_PORT serves whoever connects.
+func (c *Client) Private() bool {
+	_, inherited := c.conn.(descriptor)
+	return inherited
+}
+
 // Close releases the connection that Dial made.
 func (c *Client) Close() {
 	if conn, ok := c.conn.(connection); ok {

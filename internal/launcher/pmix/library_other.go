@@ -8,6 +8,9 @@ var errUnsupported = errors.New("this program cannot open libpmix, which takes a
 
 type library struct{}
 
-func open(string) (library, error) { return library{}, errUnsupported }
+func open(string) (*library, error) { return nil, errUnsupported }
 
-func (library) hostname(string, int) (string, error) { return "", errUnsupported }
+func (*library) init(string) error                      { return errUnsupported }
+func (*library) finalize()                              {}
+func (*library) put(_, _ string) error                  { return errUnsupported }
+func (*library) get(_ int, _, _ string) (string, error) { return "", errUnsupported }

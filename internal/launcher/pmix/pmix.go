@@ -1,54 +1,108 @@
-// Package pmix asks a launcher's PMIx server where a rank runs. It opens
-// libpmix at run time, so a build needs no headers.
+// Package pmix asks a launcher's PMIx server where rank 0 runs, and hands rank
+// 0's key to the other ranks. It opens libpmix at run time, so a build needs no headers.
 package pmix
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
-	"fmt"
+	"time"
 )
 
-// Hostname returns the host of a rank of this process's job, through the first
-// of the libraries at paths that opens. It needs no other rank.
+const (
+	hostKey = "pmix.hname"
+	jobKey  = "clusterenv.key"
+
+	// The directives of a get. With none it waits for the value.
+	immediate    = "pmix.immediate"
+	refreshCache = "pmix.get.refresh"
+
+	retryPause = 10 * time.Millisecond
+)
+
+var errNotFound = errors.New("libpmix does not have the value")
+
+// A Root is what every rank learns of rank 0.
+type Root struct {
+	Host string
+	Key  string // random, and the same for every process of the job
+}
+
+// AskRoot describes rank 0 of this process's job, through the first of the
+// libraries at paths that opens. It waits until rank 0 has called it.
 //
-// The server is done with the session when Hostname returns. No rank of the
+// The server is done with the session when AskRoot returns. No rank of the
 // node may call MPI_Init until then. idle reports whether the main thread of the
 // server's process is asleep; it is nil if that process cannot be seen.
-func Hostname(ctx context.Context, paths []string, idle func() bool, rank int) (string, error) {
+func AskRoot(ctx context.Context, paths []string, idle func() bool, rank int) (Root, error) {
 	type answer struct {
-		host string
+		root Root
 		err  error
 	}
 	// A call into the library cannot be interrupted, only abandoned.
 	done := make(chan answer, 1)
 	go func() {
-		err := errors.New("no libpmix to open")
-		for _, path := range paths {
-			if path == "" {
-				continue
-			}
-			var lib library
-			if lib, err = open(path); err == nil {
-				host, err := ask(lib, idle, rank)
-				done <- answer{host, err}
-				return
-			}
-		}
-		done <- answer{err: err}
+		root, err := ask(ctx, paths, idle, rank)
+		done <- answer{root, err}
 	}()
 	select {
 	case a := <-done:
-		return a.host, a.err
+		return a.root, a.err
 	case <-ctx.Done():
-		return "", fmt.Errorf("libpmix did not answer: %w", context.Cause(ctx))
+		return Root{}, context.Cause(ctx)
 	}
 }
 
-func ask(lib library, idle func() bool, rank int) (string, error) {
+func openFirst(paths []string) (lib *library, err error) {
+	err = errors.New("no libpmix to open")
+	for _, path := range paths {
+		if path != "" && err != nil {
+			lib, err = open(path)
+		}
+	}
+	return lib, err
+}
+
+func ask(ctx context.Context, paths []string, idle func() bool, rank int) (root Root, err error) {
+	lib, err := openFirst(paths)
+	if err != nil {
+		return Root{}, err
+	}
 	r, err := startRelay(idle)
 	if err != nil {
-		return "", err
+		return Root{}, err
 	}
 	defer r.finish()
-	return lib.hostname(r.uri, rank)
+	if err := lib.init(r.uri); err != nil {
+		return Root{}, err
+	}
+	defer lib.finalize()
+	if root.Host, err = lib.get(0, hostKey, ""); err != nil {
+		return Root{}, err
+	}
+	if rank == 0 {
+		root.Key, err = publishKey(lib)
+	} else {
+		root.Key, err = awaitKey(ctx, lib)
+	}
+	return root, err
+}
+
+// publishKey keeps the key of an earlier process of rank 0, which other hosts may have cached.
+func publishKey(lib *library) (string, error) {
+	if key, err := lib.get(0, jobKey, immediate); err == nil {
+		return key, nil
+	}
+	key := rand.Text()
+	return key, lib.put(jobKey, key)
+}
+
+// awaitKey asks again where the server answers from what rank 0 committed earlier, as in MPI_Init.
+func awaitKey(ctx context.Context, lib *library) (string, error) {
+	key, err := lib.get(0, jobKey, "")
+	for errors.Is(err, errNotFound) && ctx.Err() == nil {
+		time.Sleep(retryPause)
+		key, err = lib.get(0, jobKey, refreshCache)
+	}
+	return key, err
 }
