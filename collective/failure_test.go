@@ -211,8 +211,8 @@ func TestRankClosesBeforeItIsDialed(t *testing.T) {
 	w[1].Close()
 	time.Sleep(50 * time.Millisecond) // for rank 0 to note the goodbye that it has read
 	err := w[0].Barrier(t.Context())
-	if mustContain(t, err, "has closed, but rank 0"); errors.Is(err, collective.ErrLost) {
-		t.Errorf("a rank that closed counts as lost: %v", err)
+	if mustContain(t, err, "has closed, but rank 0"); !errors.Is(err, collective.ErrLost) {
+		t.Errorf("a rank that closed while it was needed does not count as lost: %v", err)
 	}
 }
 

@@ -9,16 +9,16 @@ import (
 )
 
 // introduce connects a new mesh to its neighbours and completes its table.
-func (m *Mesh) introduce(ctx context.Context, record []byte) error {
-	own := m.Member(m.Rank())
+func (w *World) introduce(ctx context.Context, record []byte) error {
+	own := w.Member(w.Rank())
 	own.Record = record
-	table, err := m.AllGather(ctx, own.encode())
+	table, err := w.AllGather(ctx, own.encode())
 	if err != nil {
 		return err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.table = table
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.table = table
 	return nil
 }
 
@@ -28,68 +28,68 @@ func (m *Mesh) introduce(ctx context.Context, record []byte) error {
 //
 // The records climb the overlay's tree, and their message descends it. So a rank
 // sends two messages on average, in a world of any size.
-func (m *Mesh) AllGather(ctx context.Context, record []byte) (Records, error) {
+func (w *World) AllGather(ctx context.Context, record []byte) (Records, error) {
 	if len(record) > maxRecord {
-		return Records{}, m.Quit("cannot send its record", fmt.Errorf("%d bytes is more than %d", len(record), maxRecord))
+		return Records{}, w.Quit("cannot send its record", fmt.Errorf("%d bytes is more than %d", len(record), maxRecord))
 	}
-	m.gathers++
-	message, err := m.gatherSubtree(ctx, record)
-	if err == nil && m.Rank() != 0 {
-		message, err = m.tradeWithParent(ctx, message)
+	w.gathers++
+	message, err := w.gatherSubtree(ctx, record)
+	if err == nil && w.Rank() != 0 {
+		message, err = w.tradeWithParent(ctx, message)
 	}
 	if err != nil {
-		return Records{}, m.Quit("gave up while the ranks were being introduced", ctx.Err())
+		return Records{}, w.Quit("gave up while the ranks were being introduced", ctx.Err())
 	}
-	for _, child := range slices.Backward(m.overlay.children(m.Rank())) { // the last has the most below it
-		m.sendRecords(child, message)
+	for _, child := range slices.Backward(w.overlay.children(w.Rank())) { // the last has the most below it
+		w.sendRecords(child, message)
 	}
-	records, err := decodeRecords(message, m.Size())
+	records, err := decodeRecords(message, w.Size())
 	if err != nil {
-		return Records{}, m.Quit("cannot read the other ranks' records", err)
+		return Records{}, w.Quit("cannot read the other ranks' records", err)
 	}
-	m.finishGather(message)
-	m.drain(ctx) // the caller may exit now
+	w.finishGather(message)
+	w.drain(ctx) // the caller may exit now
 	return records, nil
 }
 
 // gatherSubtree returns the records of this rank and those below it. No rank
 // can finish without them, so any fault ends it.
-func (m *Mesh) gatherSubtree(ctx context.Context, record []byte) ([]byte, error) {
-	if err := m.meetNeighbours(ctx); err != nil {
+func (w *World) gatherSubtree(ctx context.Context, record []byte) ([]byte, error) {
+	if err := w.meetNeighbours(ctx); err != nil {
 		return nil, err
 	}
-	ctx, cancel := within(ctx, m.failed)
+	ctx, cancel := within(ctx, w.failed)
 	defer cancel()
 	parts := [][]byte{wire.Encoder(nil).Bytes(record)}
-	for _, child := range m.overlay.children(m.Rank()) {
+	for _, child := range w.overlay.children(w.Rank()) {
 		var part []byte
-		if err := m.await(ctx, func() bool { part = m.peerLocked(child).records.take(); return part != nil }); err != nil {
+		if err := w.await(ctx, func() bool { part = w.peerLocked(child).records.take(); return part != nil }); err != nil {
 			return nil, err
 		}
 		parts = append(parts, part)
 	}
-	return slices.Concat(parts...), m.verdict(ctx)
+	return slices.Concat(parts...), w.verdict(ctx)
 }
 
 // tradeWithParent sends a subtree's records up, and returns all ranks'. From
 // here on others may finish, and then fail the world, so a fault ends the wait
 // only when the parent is gone too and no outcome has come.
-func (m *Mesh) tradeWithParent(ctx context.Context, subtree []byte) (message []byte, err error) {
-	parent := m.overlay.parent(m.Rank())
-	m.sendRecords(parent, subtree)
+func (w *World) tradeWithParent(ctx context.Context, subtree []byte) (message []byte, err error) {
+	parent := w.overlay.parent(w.Rank())
+	w.sendRecords(parent, subtree)
 	arrived := func() bool {
 		if message == nil {
-			message = m.peerLocked(parent).records.take()
+			message = w.peerLocked(parent).records.take()
 		}
 		if message == nil {
-			message = m.heardOutcomeLocked()
+			message = w.heardOutcomeLocked()
 		}
 		return message != nil
 	}
-	hopeful, cancel := m.withGrace(ctx)
+	hopeful, cancel := w.withGrace(ctx)
 	defer cancel()
-	if err = m.await(ctx, func() bool { return arrived() || !m.hearsLocked(parent) }); err == nil {
-		err = m.await(hopeful, arrived)
+	if err = w.await(ctx, func() bool { return arrived() || !w.hearsLocked(parent) }); err == nil {
+		err = w.await(hopeful, arrived)
 	}
 	return message, err
 }
@@ -97,12 +97,12 @@ func (m *Mesh) tradeWithParent(ctx context.Context, subtree []byte) (message []b
 // meetNeighbours waits until an edge leads to each neighbour. No rank can finish
 // before all have, so none closes on an edge that is still being made. It outlasts
 // a fault: a neighbour that found this rank gone would take it for the cause.
-func (m *Mesh) meetNeighbours(ctx context.Context) error {
-	ctx, cancel := m.withGrace(ctx)
+func (w *World) meetNeighbours(ctx context.Context) error {
+	ctx, cancel := w.withGrace(ctx)
 	defer cancel()
 	var dials []chan struct{}
-	for _, rank := range m.overlay.dialedBy(m.Rank()) {
-		dials = append(dials, m.dialEdge(rank))
+	for _, rank := range w.overlay.dialedBy(w.Rank()) {
+		dials = append(dials, w.dialEdge(rank))
 	}
 	for _, done := range dials {
 		select {
@@ -111,24 +111,24 @@ func (m *Mesh) meetNeighbours(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
-	awaited := m.overlay.neighbours(m.Rank())
-	return m.await(ctx, func() bool {
-		awaited = slices.DeleteFunc(awaited, func(rank int) bool { return m.peerLocked(rank).met() })
+	awaited := w.overlay.neighbours(w.Rank())
+	return w.await(ctx, func() bool {
+		awaited = slices.DeleteFunc(awaited, func(rank int) bool { return w.peerLocked(rank).met() })
 		return len(awaited) == 0
 	})
 }
 
 // sendRecords sends message as full frames and then a shorter one. It always
 // uses a peer's first edge, which keeps them in order.
-func (m *Mesh) sendRecords(to int, message []byte) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	edges := m.peerLocked(to).edges
+func (w *World) sendRecords(to int, message []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	edges := w.peerLocked(to).edges
 	if len(edges) == 0 {
 		return // the world has failed
 	}
 	for at := 0; at <= len(message); at += wire.MaxFrame {
-		m.sendLocked(edges[0], wire.FrameRecords, message[at:min(at+wire.MaxFrame, len(message))])
+		w.sendLocked(edges[0], wire.FrameRecords, message[at:min(at+wire.MaxFrame, len(message))])
 	}
 }
 

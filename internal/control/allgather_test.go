@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"sync"
 	"testing"
@@ -14,7 +13,7 @@ import (
 )
 
 // vanish ends m as the death of its process would, with no goodbye.
-func (m *Mesh) vanish() {
+func (m *World) vanish() {
 	m.stop()
 	m.mu.Lock()
 	m.closed = true
@@ -42,9 +41,9 @@ func TestRankThatDiesBeforeItDialsIsMissed(t *testing.T) {
 	for size := 2; size <= 6; size++ {
 		for victim := range size {
 			meshes := joinAll(t, size)
-			seats, ranks, ports := make([]*Seat, size), make([]int, size), make([]int, size)
+			seats, ranks, ports := make([]*Child, size), make([]int, size), make([]int, size)
 			for rank, m := range meshes {
-				seat, err := m.NewSeat()
+				seat, err := m.NewChild()
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -54,7 +53,7 @@ func TestRankThatDiesBeforeItDialsIsMissed(t *testing.T) {
 			var all sync.WaitGroup
 			for _, rank := range slices.Delete(slices.Clone(ranks), victim, victim+1) {
 				all.Go(func() {
-					_, err := seats[rank].Take(bounded(t), 1, ranks, ports)
+					_, err := seats[rank].Join(bounded(t), 1, ranks, ports)
 					wantLost(t, err, rank, victim)
 				})
 			}
@@ -77,7 +76,7 @@ func TestAllGatherThatSomeFinishIsFinishedByAll(t *testing.T) {
 			}
 			if rank == 1 {
 				meshes[2].awaitRecordsOf(t, 3)
-				_ = m.Lose(2, io.EOF)
+				_ = m.Fail(&wire.Fault{Kind: wire.Lost, Who: m.Claim(2, "was lost")})
 			}
 			_, err = m.AllGather(bounded(t), nil)
 			wantLost(t, err, rank, 2)
@@ -87,7 +86,7 @@ func TestAllGatherThatSomeFinishIsFinishedByAll(t *testing.T) {
 	all.Wait()
 }
 
-func (m *Mesh) awaitRecordsOf(t *testing.T, ranks ...int) {
+func (m *World) awaitRecordsOf(t *testing.T, ranks ...int) {
 	for _, rank := range ranks {
 		if err := m.await(bounded(t), func() bool { return m.peerLocked(rank).records.whole }); err != nil {
 			t.Errorf("no records from rank %d: %v", rank, err)
@@ -98,7 +97,7 @@ func (m *Mesh) awaitRecordsOf(t *testing.T, ranks ...int) {
 func TestLateRankDoesNotFinishAlone(t *testing.T) {
 	meshes := joinAll(t, 7)
 	meshes[1].sendRecords(0, wire.Encoder(nil).Text(""))
-	gather := func(m *Mesh) {
+	gather := func(m *World) {
 		_, err := m.AllGather(bounded(t), nil)
 		wantLost(t, err, m.Rank(), 1)
 		m.Close()

@@ -24,7 +24,7 @@ var processID = rand.Uint64()
 
 var errRetry = errors.New("the root sent this rank elsewhere")
 
-// A meeting is one rank's way from its Config to a Mesh.
+// A meeting is one rank's way from its Config to a World.
 type meeting struct {
 	Config
 	hello   wire.Hello
@@ -37,7 +37,7 @@ type meeting struct {
 
 // Join meets the other ranks and returns their mesh, in which every rank knows
 // every Member and its record. It waits until ctx ends.
-func Join(ctx context.Context, cfg Config, record []byte) (*Mesh, error) {
+func Join(ctx context.Context, cfg Config, record []byte) (*World, error) {
 	mt, err := newMeeting(cfg)
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func Join(ctx context.Context, cfg Config, record []byte) (*Mesh, error) {
 	if cfg.Size == 1 {
 		alone := Member{Host: mt.hello.Host, Addrs: []netip.Addr{loopback4}, Record: record}
 		table := collectRecords(1, func(int) []byte { return alone.encode() })
-		return newMesh(mt.hello, cfg.Proof.Session(), cfg.Settings, mt.binder, nil, table), nil
+		return newWorld(mt.hello, cfg.Proof.Session(), cfg.Settings, mt.binder, nil, table, lineage{family: new(family)}), nil
 	}
 	m, err := mt.checkIn(ctx)
 	if err != nil {
@@ -102,7 +102,7 @@ func newMeeting(cfg Config) (*meeting, error) {
 }
 
 // checkIn returns a mesh that knows only this rank and its neighbours.
-func (mt *meeting) checkIn(ctx context.Context) (*Mesh, error) {
+func (mt *meeting) checkIn(ctx context.Context) (*World, error) {
 	for {
 		g, err := mt.reachRoot(ctx)
 		if err != nil {
@@ -192,7 +192,7 @@ func (mt *meeting) remind(report func()) (stop func()) {
 }
 
 // claimRank checks in on conn and waits until the job is whole.
-func (mt *meeting) claimRank(ctx context.Context, g greeted) (m *Mesh, err error) {
+func (mt *meeting) claimRank(ctx context.Context, g greeted) (m *World, err error) {
 	conn, root := g.conn, g.Peer
 	if root.Version != mt.hello.Version {
 		return nil, conflict(root, mt.hello)
@@ -225,10 +225,10 @@ func (mt *meeting) claimRank(ctx context.Context, g greeted) (m *Mesh, err error
 	if err != nil {
 		return nil, &wire.Fault{
 			Kind: wire.Lost, Cause: ctx.Err(),
-			Who: claimOf(root, fmt.Sprintf("was lost while the ranks checked in at it: %s", describe(err))),
+			Who: claimOf(root, fmt.Sprintf("was lost while the ranks checked in at it: %s", err)),
 		}
 	}
-	return newMesh(hello, g.session, mt.Settings, mt.binder, listener, table), nil
+	return newWorld(hello, g.session, mt.Settings, mt.binder, listener, table, lineage{family: new(family)}), nil
 }
 
 // converse sends a claim and returns the root's welcome.

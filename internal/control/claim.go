@@ -54,7 +54,7 @@ func say(conn net.Conn, kind wire.FrameKind, body []byte) error {
 }
 
 func claimOf(who wire.Hello, text string) wire.Claim {
-	return wire.Claim{Rank: who.Rank, Host: who.Host, Text: text}
+	return wire.Claim{Rank: who.Rank, JobRank: who.Rank, Host: who.Host, Text: text}
 }
 
 // conflict explains why two hellos cannot belong to one job.

@@ -130,16 +130,16 @@ func greetAny(ctx context.Context, to Member, rank int, own wire.Hello) (greeted
 }
 
 // connect opens a connection to rank, which has the peer timeout to answer.
-func (m *Mesh) connect(ctx context.Context, rank int, purpose wire.Purpose) (conn net.Conn, err error) {
-	ctx, stop := m.withPatience(ctx)
+func (w *World) connect(ctx context.Context, rank int, purpose wire.Purpose) (conn net.Conn, err error) {
+	ctx, stop := w.withPatience(ctx)
 	defer stop()
-	own := m.hello
+	own := w.hello
 	own.Purpose = purpose
 	// A listener drops a handshake that outlasts a suspension of the job, so try again.
 	for range dialTries {
 		var g greeted
-		if g, err = greetAny(ctx, m.Member(rank), rank, own); err == nil {
-			if err = g.prove(ctx, m.proof); err == nil {
+		if g, err = greetAny(ctx, w.Member(rank), rank, own); err == nil {
+			if err = g.prove(ctx, w.proof); err == nil {
 				return g.conn, nil
 			}
 		}

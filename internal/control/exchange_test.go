@@ -66,8 +66,8 @@ func TestExchange(t *testing.T) {
 	}
 }
 
-func joinAll(t *testing.T, size int) []*Mesh {
-	meshes, errs := make([]*Mesh, size), make([]error, size)
+func joinAll(t *testing.T, size int) []*World {
+	meshes, errs := make([]*World, size), make([]error, size)
 	var all sync.WaitGroup
 	for rank, cfg := range configs(t, size) {
 		all.Go(func() {

@@ -2,126 +2,140 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
-	"github.com/clusterenv/sdk/internal/sys"
 )
 
 // faultGrace is how long after a fault a rank waits for what was on its way.
 const faultGrace = 200 * time.Millisecond
 
 // Fault returns the world's first fault, or nil. It costs one atomic load.
-func (m *Mesh) Fault() *wire.Fault { return m.fault.Load() }
+func (w *World) Fault() *wire.Fault { return w.fault.Load() }
 
-// Failed is closed once there is a fault, or the Mesh is closed.
-func (m *Mesh) Failed() <-chan struct{} { return m.failed.Done() }
+// Failed is closed once there is a fault, or the World is closed.
+func (w *World) Failed() <-chan struct{} { return w.failed.Done() }
 
 // Claim attributes text to rank.
-func (m *Mesh) Claim(rank int, text string) wire.Claim {
-	return wire.Claim{Rank: rank, Host: m.Member(rank).Host, Text: text}
+func (w *World) Claim(rank int, text string) wire.Claim {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.claimLocked(rank, text)
 }
 
-// Fail fails the world on every rank, and returns its first fault.
-func (m *Mesh) Fail(fault *wire.Fault) *wire.Fault {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.failLocked(fault)
-	return m.fault.Load()
+func (w *World) claimLocked(rank int, text string) wire.Claim {
+	host := w.hello.Host
+	if rank != w.Rank() {
+		host = w.memberLocked(rank).Host
+	}
+	return wire.Claim{Rank: rank, JobRank: w.jobRank(rank), Host: host, Text: text}
+}
+
+// Fail fails the world on every rank, and the worlds split from it. It returns the first fault.
+func (w *World) Fail(fault *wire.Fault) *wire.Fault {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.failLocked(fault)
 }
 
 // Quit fails the world for a reason of this rank's own.
-func (m *Mesh) Quit(what string, cause error) *wire.Fault {
+func (w *World) Quit(what string, cause error) *wire.Fault {
 	if cause != nil {
 		what = fmt.Sprintf("%s: %v", what, cause)
 	}
-	return m.Fail(&wire.Fault{Kind: wire.Quit, Who: claimOf(m.hello, what), Cause: cause})
+	return w.Fail(&wire.Fault{Kind: wire.Quit, Who: w.Claim(w.Rank(), what), Cause: cause})
 }
 
-// Lose fails the world because err broke a connection to rank.
-func (m *Mesh) Lose(rank int, err error) *wire.Fault {
-	return m.Fail(&wire.Fault{Kind: wire.Lost, Who: m.Claim(rank, "was lost: "+describe(err))})
+// Leave fails the world because this rank closes in the middle of a call. The others count it as lost.
+func (w *World) Leave(cause error) *wire.Fault {
+	return w.Fail(&wire.Fault{Kind: wire.Lost, Who: w.Claim(w.Rank(), "was closed during a call"), Cause: cause})
 }
 
-// Miss fails the world because rank has closed while this one needs it for a call.
-func (m *Mesh) Miss(rank int, call string) *wire.Fault {
-	own := claimOf(m.hello, "needs it for "+call)
-	return m.Fail(&wire.Fault{Kind: wire.Quit, Who: m.Claim(rank, fmt.Sprintf("has closed, but %v", own))})
+// Abort fails the world with the fault in cause, if that is from a world of the
+// same job, and otherwise with cause itself. It does nothing after Close, and may then return nil.
+func (w *World) Abort(cause error) *wire.Fault {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		return w.Fault()
+	}
+	if fault, ok := errors.AsType[*wire.Fault](cause); ok && w.Related(fault) {
+		return w.failLocked(w.inherit(fault))
+	}
+	return w.failLocked(&wire.Fault{Kind: wire.Aborted, Who: w.claimLocked(w.Rank(), cause.Error()), Cause: cause})
 }
 
-func (m *Mesh) lostLocked(rank int, text string) *wire.Fault {
-	return &wire.Fault{Kind: wire.Lost, Who: wire.Claim{Rank: rank, Host: m.memberLocked(rank).Host, Text: text}}
+func (w *World) lostLocked(rank int, text string) *wire.Fault {
+	return &wire.Fault{Kind: wire.Lost, Who: w.claimLocked(rank, text)}
 }
 
-// failLocked floods the first fault. Later losses are flooded too, so that the
-// survivors come to agree on who is gone.
-func (m *Mesh) failLocked(fault *wire.Fault) {
-	news := m.fault.CompareAndSwap(nil, fault)
-	expelled := m.peerLocked(m.Rank()).lost // then its word counts for nothing
-	if fault.Kind == wire.Lost {
-		p := m.peerLocked(fault.Who.Rank)
+// expels reports whether fault takes its Who out of the world. A rank that
+// another world has lost may only have closed that world.
+func expels(fault *wire.Fault) bool {
+	return fault.Who.Rank != wire.Outside && (fault.Kind == wire.Unreachable || fault.Kind == wire.Lost && !fault.Inherited)
+}
+
+// failLocked floods the first fault, which it returns. Later losses are flooded
+// too, so that the survivors come to agree on who is gone.
+func (w *World) failLocked(fault *wire.Fault) *wire.Fault {
+	if fault.Origin == 0 {
+		fault.Origin = w.hello.Instance
+		if fault.JobRanks == nil {
+			fault.JobRanks = w.jobRanksOf(fault.Ranks)
+		}
+	}
+	first := w.fault.CompareAndSwap(nil, fault)
+	news, expelled := first, w.peerLocked(w.Rank()).lost // then its word counts for nothing
+	if expels(fault) {
+		p := w.peerLocked(fault.Who.Rank)
 		news, p.lost = news || !p.lost, true
 	}
-	if !news {
-		return
+	if news && !expelled {
+		w.broadcastLocked(wire.FrameFault, fault.Encode())
 	}
-	if !expelled {
-		m.broadcastLocked(wire.FrameFault, fault.Encode())
+	if first {
+		w.spreadOutcomeLocked()
+		w.settings.Log.Debug("the world has failed", "rank", w.Rank(), "cause", fault)
+		if fault.Seq > 0 && !fault.Inherited {
+			w.answerRollLocked()
+		}
+		w.failDescendants()
+		w.setFail()
 	}
-	if fault == m.fault.Load() {
-		m.spreadOutcomeLocked()
-		m.settings.Log.Debug("the world has failed", "rank", m.Rank(), "cause", fault)
-	}
-	if fault.Seq > 0 {
-		m.answerRollLocked()
-	}
-	m.setFail()
-	m.notifyLocked()
-}
-
-// unreachable fails the world after a dial to rank has failed, unless that was ctx's doing.
-func (m *Mesh) unreachable(ctx context.Context, rank int, err error) {
-	m.mu.Lock()
-	departed := m.peerLocked(rank).departed
-	m.mu.Unlock()
-	switch {
-	case ctx.Err() != nil:
-	case departed:
-		_ = m.Miss(rank, "a call")
-	case sys.LimitReached(err):
-		_ = m.Quit(fmt.Sprintf("cannot connect to rank %d", rank), sys.ExplainLimit(err))
-	default:
-		_ = m.Lose(rank, err)
-	}
+	w.notifyLocked()
+	return w.Fault()
 }
 
 // verdict returns the world's fault if it has one, or else ctx's error.
-func (m *Mesh) verdict(ctx context.Context) error {
-	if fault := m.Fault(); fault != nil {
+func (w *World) verdict(ctx context.Context) error {
+	if fault := w.Fault(); fault != nil {
 		return fault
 	}
 	return ctx.Err()
 }
 
 // withGrace returns a context that ends faultGrace after the world has failed.
-func (m *Mesh) withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+func (w *World) withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(m.failed, func() { sleep(ctx, faultGrace); cancel() })
+	stop := context.AfterFunc(w.failed, func() { sleep(ctx, faultGrace); cancel() })
 	return ctx, func() { stop(); cancel() }
 }
 
 // Settle returns the world's fault, once it is safe to exit with it: the
 // neighbours have been sent the cause, so they will not take the exit for one.
 // For a deadline it adds the ranks that had not entered the call.
-func (m *Mesh) Settle() *wire.Fault {
-	ctx, cancel := context.WithTimeout(m.ctx, rollTimeout)
+func (w *World) Settle() *wire.Fault {
+	ctx, cancel := context.WithTimeout(w.ctx, rollTimeout)
 	defer cancel()
-	fault := *m.Fault()
-	if fault.Seq > 0 {
-		fault.Ranks = m.callRoll(ctx, fault.Seq)
-		fault.Other.Host = m.hostsOf(fault.Ranks)
+	fault := *w.Fault()
+	if source := w.source.Load(); source != nil {
+		fault = *w.inherit(source.Settle())
+	} else if fault.Seq > 0 && !fault.Inherited {
+		fault.Ranks = w.callRoll(ctx, fault.Seq)
+		fault.JobRanks, fault.Other.Host = w.jobRanksOf(fault.Ranks), w.hostsOf(fault.Ranks)
 	}
-	m.drain(ctx)
+	w.drain(ctx)
 	return &fault
 }

@@ -50,7 +50,7 @@ func FuzzFrames(f *testing.F) {
 			t.Errorf("records %v", records)
 		}
 		_, table, _ := decodeWelcome(body, size)
-		m := newMesh(wire.Hello{Size: size}, nil, configs(t, 1)[0].Settings, binder{}, nil, table)
+		m := newWorld(wire.Hello{Size: size}, nil, configs(t, 1)[0].Settings, binder{}, nil, table, lineage{family: new(family)})
 		defer m.Close()
 		m.mu.Lock()
 		_ = m.handleLocked(m.peerLocked(1), wire.FrameKind(kind), body)

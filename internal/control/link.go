@@ -3,68 +3,95 @@ package control
 import (
 	"context"
 	"net"
+	"slices"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
 )
 
-// A linkKey identifies a data connection. There is at most one for each.
-type linkKey struct {
+// An arrival is a data connection that a rank has dialed, and that has yet to be taken.
+type arrival struct {
+	conn    net.Conn
 	rank    int
 	purpose wire.Purpose
 }
 
 // Dial opens a data connection to rank, and watches that rank from then on.
 // The error is ctx's, or the world's fault.
-func (m *Mesh) Dial(ctx context.Context, rank int, purpose wire.Purpose) (net.Conn, error) {
-	if err := m.Watch(ctx, rank); err != nil {
+func (w *World) Dial(ctx context.Context, rank int, purpose wire.Purpose) (net.Conn, error) {
+	if err := w.Watch(ctx, rank); err != nil {
 		return nil, err
 	}
-	ctx, cancel := within(ctx, m.failed)
+	dialing, cancel := within(ctx, w.failed)
 	defer cancel()
-	conn, err := m.connect(ctx, rank, purpose)
-	if err != nil {
-		m.unreachable(ctx, rank, err)
-		return nil, m.verdict(ctx)
+	conn, err := w.connect(dialing, rank, purpose)
+	switch {
+	case err == nil:
+		return conn, nil
+	case dialing.Err() != nil:
+		return nil, w.verdict(dialing)
 	}
-	return conn, nil
+	return nil, w.Lose(rank, err)
 }
 
-func (m *Mesh) addLink(conn net.Conn, key linkKey) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if abandoned := m.links[key]; abandoned != nil {
-		abandoned.Close()
+func (w *World) addArrival(a arrival) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// A rank dials again only if it gave up on its last attempt.
+	if abandoned := w.takeLocked(a.rank, a.purpose); abandoned.conn != nil {
+		abandoned.conn.Close()
 	}
-	m.links[key] = conn
-	m.notifyLocked()
+	w.arrivals = append(w.arrivals, a)
+	w.notifyLocked()
 }
 
-// Accept returns the data connection that rank has dialed, or nil if ctx ends first.
-func (m *Mesh) Accept(ctx context.Context, rank int, purpose wire.Purpose) net.Conn {
-	_ = m.await(ctx, func() bool { return m.links[linkKey{rank, purpose}] != nil })
-	return m.TryAccept(rank, purpose)
+const anyRank = -1
+
+func (w *World) takeLocked(rank int, purpose wire.Purpose) arrival {
+	for i, a := range w.arrivals {
+		if a.purpose == purpose && (a.rank == rank || rank == anyRank) {
+			w.arrivals = slices.Delete(w.arrivals, i, i+1)
+			return a
+		}
+	}
+	return arrival{}
+}
+
+func (w *World) accept(ctx context.Context, rank int, purpose wire.Purpose) (a arrival) {
+	_ = w.await(ctx, func() bool {
+		a = w.takeLocked(rank, purpose)
+		return a.conn != nil || w.closed
+	})
+	return a
+}
+
+// Accept returns the data connection that rank has dialed, or nil if ctx ends or the World is closed first.
+func (w *World) Accept(ctx context.Context, rank int, purpose wire.Purpose) net.Conn {
+	return w.accept(ctx, rank, purpose).conn
+}
+
+// AcceptAny is Accept for whichever rank has dialed first.
+func (w *World) AcceptAny(ctx context.Context, purpose wire.Purpose) (rank int, conn net.Conn) {
+	a := w.accept(ctx, anyRank, purpose)
+	return a.rank, a.conn
 }
 
 // TryAccept is Accept without the wait.
-func (m *Mesh) TryAccept(rank int, purpose wire.Purpose) net.Conn {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	key := linkKey{rank, purpose}
-	conn := m.links[key]
-	delete(m.links, key)
-	return conn
+func (w *World) TryAccept(rank int, purpose wire.Purpose) net.Conn {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.takeLocked(rank, purpose).conn
 }
 
-// Guard serves listener, and calls serve for each connection that proves to be
+// Serve serves listener, and calls serve for each connection that proves to be
 // from a rank of this world, until the returned function is called.
-func (m *Mesh) Guard(listener net.Listener, serve func(net.Conn)) (stop func()) {
+func (w *World) Serve(listener net.Listener, serve func(net.Conn)) (stop func()) {
 	d := &door{
-		listener: listener, proof: m.proof, log: m.settings.Log,
-		hello:  func() wire.Hello { return m.hello },
+		listener: listener, proof: w.proof, log: w.settings.Log,
+		hello:  func() wire.Hello { return w.hello },
 		broken: func(error) { listener.Close() },
 		admit: func(conn net.Conn, from wire.Hello) {
 			defer conn.Close()
-			if from.Generation == m.hello.Generation {
+			if from.Generation == w.hello.Generation {
 				serve(conn)
 			}
 		},
@@ -73,15 +100,15 @@ func (m *Mesh) Guard(listener net.Listener, serve func(net.Conn)) (stop func()) 
 	return d.close
 }
 
-// Visit proves this rank to the Guard at the other end of conn, calls use, and closes conn.
-func (m *Mesh) Visit(ctx context.Context, conn net.Conn, use func() error) error {
+// Authenticate proves this rank to the Serve at the other end of conn, calls use, and closes conn.
+func (w *World) Authenticate(ctx context.Context, conn net.Conn, use func() error) error {
 	defer conn.Close()
-	ctx, cancel := within(ctx, m.failed)
+	ctx, cancel := within(ctx, w.failed)
 	defer cancel()
 	return during(ctx, conn, func() error {
-		greeting, err := wire.Greet(conn, m.hello)
+		greeting, err := wire.Greet(conn, w.hello)
 		if err == nil {
-			_, err = greeting.Prove(conn, m.proof)
+			_, err = greeting.Prove(conn, w.proof)
 		}
 		if err != nil {
 			return err

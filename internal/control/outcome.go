@@ -25,34 +25,34 @@ func decodeOutcome(body []byte) (outcome, error) {
 }
 
 // finishGather records the result of this rank's all-gather.
-func (m *Mesh) finishGather(message []byte) {
-	if len(message) > maxOutcome+2*m.Size() {
+func (w *World) finishGather(message []byte) {
+	if len(message) > maxOutcome+2*w.Size() {
 		return
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.learnOutcomeLocked(outcome{m.gathers, message})
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.learnOutcomeLocked(outcome{w.gathers, message})
 }
 
-func (m *Mesh) learnOutcomeLocked(o outcome) {
-	if o.number > m.outcome.number {
-		m.outcome = o
-		m.spreadOutcomeLocked()
+func (w *World) learnOutcomeLocked(o outcome) {
+	if o.number > w.outcome.number {
+		w.outcome = o
+		w.spreadOutcomeLocked()
 	}
 }
 
-func (m *Mesh) spreadOutcomeLocked() {
-	if m.outcome.number > 0 && m.Fault() != nil {
-		m.broadcastLocked(wire.FrameOutcome, m.outcome.encode())
+func (w *World) spreadOutcomeLocked() {
+	if w.outcome.number > 0 && w.Fault() != nil {
+		w.broadcastLocked(wire.FrameOutcome, w.outcome.encode())
 	}
 }
 
 // heardOutcomeLocked returns the result of this rank's all-gather if another rank
 // has finished it, or else nil. Only a failed world may use it: it makes no
 // other all-gather, which could take the parent's late message for its own.
-func (m *Mesh) heardOutcomeLocked() []byte {
-	if m.outcome.number != m.gathers || m.Fault() == nil {
+func (w *World) heardOutcomeLocked() []byte {
+	if w.outcome.number != w.gathers || w.Fault() == nil {
 		return nil
 	}
-	return m.outcome.message
+	return w.outcome.message
 }

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -42,7 +43,7 @@ type root struct {
 	generation uint64       // set once the world is whole
 	verdict    []byte       // the frame that ends every wait, once the meeting is off
 	disputed   bool         // it is off because two claims conflict
-	mesh       *Mesh
+	mesh       *World
 }
 
 func startRoot(mt *meeting, listener net.Listener) *root {
@@ -137,7 +138,7 @@ func (r *root) serve(conn net.Conn, hello wire.Hello) {
 	kind, body, err = wire.ReadFrame(conn)
 	switch {
 	case err != nil || kind != wire.FrameGiveUp:
-		r.callOff(&wire.Fault{Kind: wire.Lost, Who: claimOf(hello, "was lost after it checked in: "+describe(err))})
+		r.callOff(&wire.Fault{Kind: wire.Lost, Who: claimOf(hello, "was lost after it checked in: "+fmt.Sprint(err))})
 	case wire.NewDecoder(body).Bool():
 		r.callOff(&wire.Fault{
 			Kind: wire.Missing, Ranks: r.missing(), Who: claimOf(hello, "reached its deadline while the ranks checked in"),
@@ -252,7 +253,7 @@ func (r *root) endLocked(verdict []byte, disputed bool) {
 }
 
 // handOver lets the root of a whole world linger in the background.
-func (r *root) handOver(m *Mesh) {
+func (r *root) handOver(m *World) {
 	r.mu.Lock()
 	r.mesh = m
 	r.mu.Unlock()

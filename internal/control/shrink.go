@@ -44,16 +44,16 @@ func decodeDecision(body []byte, size int) (decision, error) {
 // The lowest rank that is not gone leads. Every other survivor petitions it,
 // and it decides once each rank has petitioned or is gone. A rank petitions one
 // leader at a time and a decision needs a majority, so at most one world forms.
-func (m *Mesh) Shrink(ctx context.Context, build func(*Mesh) error) error {
-	defer m.Close()
-	ctx, cancel := within(ctx, m.ctx)
+func (w *World) Shrink(ctx context.Context, build func(*World) error) error {
+	defer w.Close()
+	ctx, cancel := within(ctx, w.ctx)
 	defer cancel()
 	for {
-		seat, err := m.NewSeat()
+		seat, err := w.NewChild()
 		if err != nil {
 			return err
 		}
-		agreed, err := m.agree(ctx, seat.Port())
+		agreed, err := w.agree(ctx, seat.Port())
 		if err != nil {
 			seat.Close()
 			if errors.Is(err, errLeaderGone) {
@@ -61,7 +61,7 @@ func (m *Mesh) Shrink(ctx context.Context, build func(*Mesh) error) error {
 			}
 			return err
 		}
-		child, err := seat.Take(ctx, agreed.generation, agreed.ranks, agreed.ports)
+		child, err := seat.join(ctx, nil, agreed.generation, agreed.ranks, agreed.ports)
 		if err == nil {
 			err = build(child)
 		}
@@ -72,104 +72,104 @@ func (m *Mesh) Shrink(ctx context.Context, build func(*Mesh) error) error {
 	}
 }
 
-func (m *Mesh) agree(ctx context.Context, port int) (agreed decision, err error) {
-	m.mu.Lock()
+func (w *World) agree(ctx context.Context, port int) (agreed decision, err error) {
+	w.mu.Lock()
 	leader := 0
-	for leader < m.Rank() && m.peerLocked(leader).gone() {
+	for leader < w.Rank() && w.peerLocked(leader).gone() {
 		leader++
 	}
-	m.mu.Unlock()
-	if leader == m.Rank() {
-		agreed, err = m.lead(ctx, port)
+	w.mu.Unlock()
+	if leader == w.Rank() {
+		agreed, err = w.lead(ctx, port)
 	} else {
-		agreed, err = m.follow(ctx, leader, port)
+		agreed, err = w.follow(ctx, leader, port)
 	}
 
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.peerLocked(m.Rank()).lost {
-		return agreed, fmt.Errorf("the other ranks have given up rank %d for lost: %w", m.Rank(), ErrNoMajority)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.peerLocked(w.Rank()).lost {
+		return agreed, fmt.Errorf("the other ranks have given up rank %d for lost: %w", w.Rank(), ErrNoMajority)
 	}
 	if err != nil {
 		return agreed, err
 	}
-	if 2*len(agreed.ranks) <= m.Size() || !slices.Contains(agreed.ranks, m.Rank()) {
-		return agreed, fmt.Errorf("only %d of %d are left (%s): %w", len(agreed.ranks), m.Size(), wire.FormatRanks(agreed.ranks), ErrNoMajority)
+	if 2*len(agreed.ranks) <= w.Size() || !slices.Contains(agreed.ranks, w.Rank()) {
+		return agreed, fmt.Errorf("only %d of %d are left (%s): %w", len(agreed.ranks), w.Size(), wire.FormatRanks(agreed.ranks), ErrNoMajority)
 	}
-	for rank := range m.Size() {
+	for rank := range w.Size() {
 		if _, member := slices.BinarySearch(agreed.ranks, rank); !member {
-			m.peerLocked(rank).lost = true
+			w.peerLocked(rank).lost = true
 		}
 	}
 	return agreed, nil
 }
 
-func (m *Mesh) lead(ctx context.Context, port int) (decision, error) {
+func (w *World) lead(ctx context.Context, port int) (decision, error) {
 	var awaited []int
-	for rank := m.Rank() + 1; rank < m.Size(); rank++ {
+	for rank := w.Rank() + 1; rank < w.Size(); rank++ {
 		awaited = append(awaited, rank)
-		m.dialEdge(rank)
+		w.dialEdge(rank)
 	}
-	err := m.await(ctx, func() bool {
+	err := w.await(ctx, func() bool {
 		awaited = slices.DeleteFunc(awaited, func(rank int) bool {
-			p := m.peerLocked(rank)
+			p := w.peerLocked(rank)
 			return p.petition != 0 || p.gone()
 		})
-		return len(awaited) == 0 || m.peerLocked(m.Rank()).lost
+		return len(awaited) == 0 || w.peerLocked(w.Rank()).lost
 	})
 	if err != nil {
-		return decision{}, m.gaveUp(err, awaited, "")
+		return decision{}, w.gaveUp(err, awaited, "")
 	}
 
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	agreed := decision{newGeneration(), []int{m.Rank()}, []int{port}}
-	if m.peerLocked(m.Rank()).lost {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	agreed := decision{newGeneration(), []int{w.Rank()}, []int{port}}
+	if w.peerLocked(w.Rank()).lost {
 		return agreed, nil
 	}
-	for rank := m.Rank() + 1; rank < m.Size(); rank++ {
-		if p := m.peers[rank]; !p.gone() {
+	for rank := w.Rank() + 1; rank < w.Size(); rank++ {
+		if p := w.peers[rank]; !p.gone() {
 			agreed.ranks, agreed.ports = append(agreed.ranks, rank), append(agreed.ports, p.petition)
 			p.petition = 0
 		}
 	}
 	body := agreed.encode()
 	for _, rank := range agreed.ranks[1:] {
-		if edges := m.peers[rank].edges; len(edges) > 0 {
-			m.sendLocked(edges[0], wire.FrameDecision, body)
+		if edges := w.peers[rank].edges; len(edges) > 0 {
+			w.sendLocked(edges[0], wire.FrameDecision, body)
 		}
 	}
 	return agreed, nil
 }
 
-func (m *Mesh) follow(ctx context.Context, leader, port int) (decision, error) {
-	m.dialEdge(leader)
+func (w *World) follow(ctx context.Context, leader, port int) (decision, error) {
+	w.dialEdge(leader)
 	var body []byte
 	petitioned := false
-	err := m.await(ctx, func() bool {
-		p := m.peerLocked(leader)
+	err := w.await(ctx, func() bool {
+		p := w.peerLocked(leader)
 		if !petitioned && len(p.edges) > 0 {
-			m.sendLocked(p.edges[0], wire.FramePetition, wire.Encoder(nil).Int(port))
+			w.sendLocked(p.edges[0], wire.FramePetition, wire.Encoder(nil).Int(port))
 			petitioned = true
 		}
 		body, p.decision = p.decision, nil
-		return body != nil || p.gone() || m.peerLocked(m.Rank()).lost
+		return body != nil || p.gone() || w.peerLocked(w.Rank()).lost
 	})
 	switch {
 	case err != nil:
-		return decision{}, m.gaveUp(err, nil, fmt.Sprintf(" while %v", m.Claim(leader, "had not called it, or was waiting for another rank")))
+		return decision{}, w.gaveUp(err, nil, fmt.Sprintf(" while %v", w.Claim(leader, "had not called it, or was waiting for another rank")))
 	case body == nil:
 		return decision{}, errLeaderGone
 	}
-	return decodeDecision(body, m.Size())
+	return decodeDecision(body, w.Size())
 }
 
-func (m *Mesh) gaveUp(cause error, awaited []int, detail string) error {
+func (w *World) gaveUp(cause error, awaited []int, detail string) error {
 	if !errors.Is(cause, context.DeadlineExceeded) {
 		return cause
 	}
 	return &wire.Fault{
-		Kind: wire.Missing, Ranks: awaited, Who: claimOf(m.hello, "reached its deadline in Shrink"+detail), Cause: cause,
+		Kind: wire.Missing, Ranks: awaited, Who: w.Claim(w.Rank(), "reached its deadline in Shrink"+detail), Cause: cause,
 		Remedy: "every rank that is alive must call Shrink or Close",
 	}
 }

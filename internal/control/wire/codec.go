@@ -35,6 +35,15 @@ func (e Encoder) Bool(v bool) Encoder {
 	return e.Int(0)
 }
 
+// Ints appends a list of numbers that are not negative.
+func (e Encoder) Ints(list []int) Encoder {
+	e = e.Int(len(list))
+	for _, v := range list {
+		e = e.Int(v)
+	}
+	return e
+}
+
 // Bytes appends b and its length.
 func (e Encoder) Bytes(b []byte) Encoder { return append(e.Int(len(b)), b...) }
 
@@ -107,6 +116,14 @@ func (d *Decoder) Below(limit int) int {
 		return 0
 	}
 	return int(v)
+}
+
+// Ints reads a list of numbers that must be less than limit.
+func (d *Decoder) Ints(limit int) (list []int) {
+	for range d.Below(len(d.rest)) {
+		list = append(list, d.Below(limit))
+	}
+	return list
 }
 
 // Port reads a port number.

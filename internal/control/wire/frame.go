@@ -19,13 +19,15 @@ const (
 	FrameRetry                        // this is not the root to wait at
 	FrameFault                        // a Fault, from the root or a rank
 
-	FrameBeat     // a Status: the sender is alive
-	FrameGoodbye  // a Status: the sender's last
-	FrameRecords  // part of a message of an all-gather
-	FrameRoll     // which call each rank had entered
-	FramePetition // a survivor asks to join the smaller world
-	FrameDecision // the members of that world
-	FrameOutcome  // the result of an all-gather, for ranks that a fault has left in it
+	FrameBeat      // a Status: the sender is alive
+	FrameGoodbye   // a Status: the sender's last
+	FrameRecords   // part of a message of an all-gather
+	FrameRoll      // which call each rank had entered
+	FramePetition  // a survivor asks to join the smaller world
+	FrameDecision  // the members of that world
+	FrameOutcome   // the result of an all-gather, for ranks that a fault has left in it
+	FrameNotice    // a question or an answer that is flooded to all ranks
+	FrameWaitChain // ranks that each wait for the next, and the last for the receiver
 )
 
 const frameHeaderSize = 5

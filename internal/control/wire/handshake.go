@@ -15,7 +15,7 @@ import (
 // Version numbers everything that follows the handshake, the layout of shared
 // memory and the choice of algorithms included. The handshake itself is frozen,
 // so that ranks of any two versions can tell each other which they speak.
-const Version = 1
+const Version = 2
 
 // MaxRanks bounds the size of a job.
 const MaxRanks = 1 << 17
@@ -48,7 +48,8 @@ const (
 	ForProbe                          // only to learn that a rank is there
 	ForControl                        // control frames
 	ForCollectives                    // the data of collectives, both ways
-	ForMessages                       // point-to-point data, from the dialer
+	ForMessages                       // the data of Send and Recv, from the dialer
+	ForTagged                         // tagged messages
 )
 
 // A Hello is what each end of a connection says first.

@@ -118,7 +118,7 @@ func FuzzReadFrame(f *testing.F) {
 
 // What decodes must survive another trip, and be printable.
 func FuzzMessages(f *testing.F) {
-	f.Add((&Fault{Kind: Missing, Who: Claim{1, "h", "text"}, Remedy: "r", Seq: 7, Ranks: []int{2, 3}}).Encode())
+	f.Add((&Fault{Kind: Missing, Who: Claim{1, 2, "h", "text"}, Remedy: "r", Seq: 7, Ranks: []int{2, 3}}).Encode())
 	f.Add(Status{Entered: 1, Sent: 2, Received: 3, Blocked: Call{Seq: 4, Count: 1 << 40, Root: 5, Kind: Reduce, Type: 6, Op: Avg}}.Encode())
 	f.Add([]byte(Encoder(nil).Addrs([]netip.Addr{netip.IPv6Loopback(), netip.IPv4Unspecified()})))
 	f.Add([]byte{0, 0, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f})

@@ -27,49 +27,49 @@ type rollCall struct {
 	due     bool // a broadcast is on its way
 }
 
-func (m *Mesh) answerRollLocked() {
-	if m.roll.entered == nil {
-		m.roll.entered = make([]byte, m.Size())
-		m.roll.entered[m.Rank()] = answered | byte(m.statusFor(m.Rank()).Entered)
-		m.spreadRollLocked()
+func (w *World) answerRollLocked() {
+	if w.roll.entered == nil {
+		w.roll.entered = make([]byte, w.Size())
+		w.roll.entered[w.Rank()] = answered | byte(w.statusFor(w.Rank()).Entered)
+		w.spreadRollLocked()
 	}
 }
 
-func (m *Mesh) mergeRollLocked(body []byte) error {
-	if len(body) != m.Size() {
+func (w *World) mergeRollLocked(body []byte) error {
+	if len(body) != w.Size() {
 		return wire.ErrMalformed
 	}
-	m.answerRollLocked()
+	w.answerRollLocked()
 	for rank, answer := range body {
-		if m.roll.entered[rank] == 0 && answer != 0 {
-			m.roll.entered[rank] = answer
-			m.spreadRollLocked()
+		if w.roll.entered[rank] == 0 && answer != 0 {
+			w.roll.entered[rank] = answer
+			w.spreadRollLocked()
 		}
 	}
 	return nil
 }
 
-func (m *Mesh) spreadRollLocked() {
-	if m.roll.due || m.ctx.Err() != nil {
+func (w *World) spreadRollLocked() {
+	if w.roll.due || w.ctx.Err() != nil {
 		return
 	}
-	m.roll.due = true
-	m.running.Go(func() {
-		sleep(m.ctx, rollPause)
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.roll.due = false
-		m.broadcastLocked(wire.FrameRoll, slices.Clone(m.roll.entered))
-		m.notifyLocked()
+	w.roll.due = true
+	w.running.Go(func() {
+		sleep(w.ctx, rollPause)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.roll.due = false
+		w.broadcastLocked(wire.FrameRoll, slices.Clone(w.roll.entered))
+		w.notifyLocked()
 	})
 }
 
 // callRoll returns the ranks that had not entered collective seq.
-func (m *Mesh) callRoll(ctx context.Context, seq uint64) (late []int) {
-	_ = m.await(ctx, func() bool { return !m.roll.due && !slices.Contains(m.roll.entered, 0) })
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for rank, answer := range m.roll.entered {
+func (w *World) callRoll(ctx context.Context, seq uint64) (late []int) {
+	_ = w.await(ctx, func() bool { return !w.roll.due && !slices.Contains(w.roll.entered, 0) })
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for rank, answer := range w.roll.entered {
 		if behind := int8((byte(seq) - answer) << 1); answer == 0 || behind > 0 {
 			late = append(late, rank)
 		}
@@ -78,11 +78,11 @@ func (m *Mesh) callRoll(ctx context.Context, seq uint64) (late []int) {
 }
 
 // hostsOf names the first few hosts of ranks.
-func (m *Mesh) hostsOf(ranks []int) string {
+func (w *World) hostsOf(ranks []int) string {
 	const enough = 4
 	var hosts []string
 	for _, rank := range ranks {
-		if host := m.Member(rank).Host; !slices.Contains(hosts, host) {
+		if host := w.Member(rank).Host; !slices.Contains(hosts, host) {
 			if len(hosts) == enough {
 				return strings.Join(hosts, ", ") + " and others"
 			}
