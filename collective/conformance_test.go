@@ -152,6 +152,8 @@ func native[T int8 | uint8 | int32 | uint32 | int64 | uint64 | float32 | float64
 	return arithmetic[T]{
 		draw: func(r *rand.Rand, op collective.Op) T {
 			switch {
+			case !isFloat && op == collective.Avg:
+				return T(r.IntN(12)) // TestReductionsAgainstExactArithmetic has the sums that do not fit
 			case !isFloat:
 				return T(r.Uint64()) // wrapping is associative
 			case op == collective.Prod:

@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"github.com/mmcloughlin/avo/operand"
-	"github.com/mmcloughlin/avo/reg"
 )
 
 // An arithmetic applies one operation to vectors.
@@ -38,19 +37,22 @@ var direct = map[reduction]instruction{
 	{"Int8", "Sum"}:     variadic(asm.VPADDB),
 	{"Int8", "Min"}:     variadic(asm.VPMINSB),
 	{"Int8", "Max"}:     variadic(asm.VPMAXSB),
-	{"Uint8", "Sum"}:    variadic(asm.VPADDB),
+	{"Int8", "And"}:     asm.VPAND,
+	{"Int8", "Or"}:      asm.VPOR,
+	{"Int8", "Xor"}:     asm.VPXOR,
 	{"Uint8", "Min"}:    variadic(asm.VPMINUB),
 	{"Uint8", "Max"}:    variadic(asm.VPMAXUB),
+	{"Int16", "Sum"}:    variadic(asm.VPADDW),
+	{"Int16", "Prod"}:   variadic(asm.VPMULLW),
+	{"Int16", "Min"}:    variadic(asm.VPMINSW),
+	{"Int16", "Max"}:    variadic(asm.VPMAXSW),
 	{"Int32", "Sum"}:    variadic(asm.VPADDD),
 	{"Int32", "Prod"}:   variadic(asm.VPMULLD),
 	{"Int32", "Min"}:    variadic(asm.VPMINSD),
 	{"Int32", "Max"}:    variadic(asm.VPMAXSD),
-	{"Uint32", "Sum"}:   variadic(asm.VPADDD),
-	{"Uint32", "Prod"}:  variadic(asm.VPMULLD),
 	{"Uint32", "Min"}:   variadic(asm.VPMINUD),
 	{"Uint32", "Max"}:   variadic(asm.VPMAXUD),
 	{"Int64", "Sum"}:    variadic(asm.VPADDQ),
-	{"Uint64", "Sum"}:   variadic(asm.VPADDQ),
 	{"Float32", "Sum"}:  variadic(asm.VADDPS),
 	{"Float32", "Prod"}: variadic(asm.VMULPS),
 	{"Float64", "Sum"}:  variadic(asm.VADDPD),
@@ -59,16 +61,16 @@ var direct = map[reduction]instruction{
 
 // arithmeticOf loads the constants that op needs, and returns its arithmetic.
 func arithmeticOf(typ, op string) arithmetic {
-	if typ == "Float16" || typ == "BFloat16" {
-		typ = "Float32"
+	if op == "Avg" {
+		op = "Sum"
 	}
 	if instr, ok := direct[reduction{typ, op}]; ok {
 		return arithmetic{combine: func(acc vector, v operand.Op) { instr(v, acc, acc) }}
 	}
 	switch (reduction{typ, op}) {
-	case reduction{"Int8", "Prod"}, reduction{"Uint8", "Prod"}:
+	case reduction{"Int8", "Prod"}:
 		return arithmetic{combine: product8(repeat32(0x00ff00ff))}
-	case reduction{"Int64", "Prod"}, reduction{"Uint64", "Prod"}:
+	case reduction{"Int64", "Prod"}:
 		return arithmetic{combine: product64}
 	case reduction{"Int64", "Min"}:
 		return arithmetic{combine: minInt64}
@@ -133,77 +135,5 @@ func minFloat(instr func(...operand.Op)) func(vector, operand.Op) {
 		instr(acc, b, swapped)
 		instr(b, acc, acc)
 		asm.VORPS(swapped, acc, acc)
-	}
-}
-
-// divisionOf loads the divisor into a vector, and returns what divides an
-// accumulator by it: nil for 64-bit integers, which the caller must divide.
-//
-// Smaller integers go through a floating-point type that is wide enough for
-// the truncated quotient to be exact.
-func divisionOf(typ string, divisor reg.Register) func(acc vector) {
-	if typ == "Int64" || typ == "Uint64" {
-		return nil
-	}
-	d := asm.YMM()
-	asm.VXORPS(d.AsX(), d.AsX(), d.AsX())
-	if typ == "Int32" || typ == "Uint32" || typ == "Float64" {
-		asm.VCVTSI2SDQ(divisor, d.AsX(), d.AsX())
-		asm.VBROADCASTSD(d.AsX(), d)
-	} else {
-		asm.VCVTSI2SSQ(divisor, d.AsX(), d.AsX())
-		asm.VBROADCASTSS(d.AsX(), d)
-	}
-	switch typ {
-	case "Int8":
-		return quotient8(d, asm.VPSRAD)
-	case "Uint8":
-		return quotient8(d, asm.VPSRLD)
-	case "Int32":
-		return quotient32(d, func(vector) {})
-	case "Uint32":
-		// A divisor of at least 2 brings the quotient into the signed range.
-		wrap := repeat64(math.Float64bits(1 << 32))
-		return quotient32(d, func(signed vector) {
-			unsigned := asm.YMM()
-			asm.VADDPD(wrap, signed, unsigned)
-			asm.VBLENDVPD(signed, unsigned, signed, signed)
-		})
-	case "Float64":
-		return func(acc vector) { asm.VDIVPD(d, acc, acc) }
-	}
-	return func(acc vector) { asm.VDIVPS(d, acc, acc) }
-}
-
-// quotient8 divides the four bytes of each 32-bit lane in turn, as float32.
-func quotient8(d vector, extend func(...operand.Op)) func(vector) {
-	return func(acc vector) {
-		for range 4 {
-			// The top byte leaves acc, and its quotient enters at the bottom.
-			q := asm.YMM()
-			extend(operand.U8(24), acc, q)
-			asm.VCVTDQ2PS(q, q)
-			asm.VDIVPS(d, q, q)
-			asm.VCVTTPS2DQ(q, q)
-			asm.VPSLLD(operand.U8(24), q, q)
-			asm.VPSRLD(operand.U8(24), q, q)
-			asm.VPSLLD(operand.U8(8), acc, acc)
-			asm.VPOR(q, acc, acc)
-		}
-	}
-}
-
-// quotient32 divides each half of a vector as float64.
-func quotient32(d vector, correctSign func(vector)) func(vector) {
-	return func(acc vector) {
-		high := asm.YMM()
-		asm.VEXTRACTI128(operand.U8(1), acc, high.AsX())
-		for _, half := range []vector{acc, high} {
-			asm.VCVTDQ2PD(half.AsX(), half)
-			correctSign(half)
-			asm.VDIVPD(d, half, half)
-			asm.VCVTTPD2DQY(half, half.AsX())
-		}
-		asm.VINSERTI128(operand.U8(1), high.AsX(), acc, acc)
 	}
 }

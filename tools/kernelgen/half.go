@@ -16,23 +16,29 @@ const (
 // A layout moves elements between one vector in memory and the width
 // accumulators that hold them.
 type layout struct {
-	width int
-	load  func(operand.Mem) []operand.Op
-	pack  func([]vector) vector
+	accumulated string // the type in the accumulators
+	width       int
+	load        func(operand.Mem) []operand.Op
+	pack        func([]vector) vector
 }
 
-// layoutOf loads the constants that the layout of typ needs, and returns it.
-func layoutOf(typ string) layout {
-	switch typ {
-	case "Float16":
-		return layout{2, loadFloat16, packFloat16}
-	case "BFloat16":
+// layoutOf loads the constants that the layout of r needs, and returns it.
+func layoutOf(r reduction) layout {
+	switch {
+	case r.typ == "Float16":
+		return layout{"Float32", 2, loadFloat16, packFloat16}
+	case r.typ == "BFloat16":
 		return bfloat16Layout()
+	case r.op == "Avg" && r.bits() < 32:
+		return int32Layout(r)
+	case r.op == "Avg" && !r.float():
+		return float64Layout(r)
 	}
 	return layout{
-		width: 1,
-		load:  func(m operand.Mem) []operand.Op { return []operand.Op{m} },
-		pack:  func(acc []vector) vector { return acc[0] },
+		accumulated: r.typ,
+		width:       1,
+		load:        func(m operand.Mem) []operand.Op { return []operand.Op{m} },
+		pack:        func(acc []vector) vector { return acc[0] },
 	}
 }
 
@@ -57,7 +63,8 @@ func packFloat16(acc []vector) vector {
 func bfloat16Layout() layout {
 	highHalves, round := repeat32(0xffff0000), bfloat16Rounding()
 	return layout{
-		width: 2,
+		accumulated: "Float32",
+		width:       2,
 		load: func(m operand.Mem) []operand.Op {
 			even, odd := asm.YMM(), inRegister(m)
 			asm.VPSLLD(operand.U8(16), odd, even)

@@ -1,5 +1,5 @@
-// Kernelgen writes the AVX2 kernels of internal/cpu/reduce. Run it from its own
-// directory after changing it, and commit what it writes:
+// Kernelgen writes the AVX2 and NEON kernels of internal/cpu/reduce. Run it from
+// its own directory after changing it, and commit what it writes:
 //
 //	go run .
 //
@@ -11,7 +11,6 @@ package main
 
 import (
 	"bytes"
-	"fmt"
 	"go/format"
 	"log"
 	"os"
@@ -25,7 +24,7 @@ import (
 
 const outputDir = "../../internal/cpu/reduce"
 
-// asm collects the instructions.
+// asm collects the AVX2 instructions.
 var asm = build.NewContext()
 
 func main() {
@@ -43,34 +42,44 @@ func main() {
 // generate returns the generated files by name. It may be called only once,
 // because asm keeps what it has been given.
 func generate() (map[string][]byte, error) {
+	files := map[string][]byte{}
+	for name, write := range map[string]func(assembly, stubs *bytes.Buffer) error{"avx2_amd64": writeAVX2, "neon_arm64": writeNEON} {
+		var assembly, stubs bytes.Buffer
+		if err := write(&assembly, &stubs); err != nil {
+			return nil, err
+		}
+		declarations, err := format.Source(stubs.Bytes())
+		if err != nil {
+			return nil, err
+		}
+		files[name+".s"], files[name+".go"] = assembly.Bytes(), declarations
+	}
+	return files, nil
+}
+
+func writeAVX2(assembly, stubs *bytes.Buffer) error {
 	asm.ConstraintExpr("!purego")
 	emitHasF16C()
 	emitCopy()
 	emitCopyStream()
 	emitConversions()
 	emitSumFloat32Pair()
-	reductions := allReductions()
-	for _, r := range reductions {
-		r.emit()
+	all := kernels(func(r reduction) bool { return r.op != "Avg" || r.float() || r.bits() < 64 })
+	for _, k := range all {
+		k.emit()
 	}
 
-	var assembly, stubs bytes.Buffer
 	config := printer.Config{Name: "tools/kernelgen", Pkg: "reduce"}
 	file, err := asm.Result()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	passes := pass.Concat(pass.Compile,
-		output(&assembly, printer.NewGoAsm(config)), output(&stubs, printer.NewStubs(config)))
+	passes := pass.Concat(pass.Compile, output(assembly, printer.NewGoAsm(config)), output(stubs, printer.NewStubs(config)))
 	if err := passes.Execute(file); err != nil {
-		return nil, err
+		return err
 	}
-	writeDispatch(&stubs, reductions)
-	declarations, err := format.Source(stubs.Bytes())
-	if err != nil {
-		return nil, err
-	}
-	return map[string][]byte{"avx2_amd64.s": assembly.Bytes(), "avx2_amd64.go": declarations}, nil
+	writeDispatch(stubs, all)
+	return nil
 }
 
 func output(w *bytes.Buffer, p printer.Printer) pass.Interface {
@@ -79,19 +88,4 @@ func output(w *bytes.Buffer, p printer.Printer) pass.Interface {
 		w.Write(text)
 		return err
 	})
-}
-
-// writeDispatch writes the function that picks a reduction. It is a switch and
-// not a table of functions, because the arguments of an indirect call escape.
-func writeDispatch(w *bytes.Buffer, reductions []reduction) {
-	fmt.Fprint(w, `
-// vectors reduces dst[from:to], which is a whole number of vectors.
-func (r *Reducer) vectors(dst *byte, srcs [][]byte, from, to, divisor int, stream bool) {
-	switch uint8(r.typ)*uint8(numOps) + uint8(r.op) {
-`)
-	for _, r := range reductions {
-		fmt.Fprintf(w, "case uint8(%s)*uint8(numOps) + uint8(%s):\n", r.typ, r.op)
-		fmt.Fprintf(w, "%s(dst, srcs, from, to, divisor, stream)\n", r.name())
-	}
-	fmt.Fprint(w, "}\n}\n")
 }

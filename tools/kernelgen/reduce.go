@@ -2,7 +2,7 @@ package main
 
 import (
 	"fmt"
-	"strings"
+	"slices"
 
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -14,42 +14,25 @@ const (
 	accumulators = 4  // per unrolled step: two cache lines, and enough to keep the cache busy (BenchmarkReduce)
 )
 
-// A reduction is the kernel for one type and one operation, which have the
-// names of internal/cpu/reduce's constants.
-type reduction struct {
-	typ, op string
-}
-
-func allReductions() []reduction {
-	var all []reduction
-	for _, typ := range []string{
-		"Int8", "Uint8", "Int32", "Uint32", "Int64", "Uint64", "Float32", "Float64", "Float16", "BFloat16",
-	} {
-		for _, op := range []string{"Sum", "Prod", "Min", "Max"} {
-			all = append(all, reduction{typ, op})
-		}
-	}
-	return all
-}
-
-func (r reduction) name() string { return strings.ToLower(r.op) + r.typ }
-
 // emit writes a kernel that reads each source once and writes dst once. A step
 // loads all that it needs before it stores, so dst may be one of the sources.
 func (r reduction) emit() {
-	function(r.name(), "func(dst *byte, srcs [][]byte, from, to, divisor int, stream bool)")
+	function(r.name(), "func"+kernelSignature)
 	dst := asm.Load(asm.Param("dst"), asm.GP64())
 	srcs := asm.Load(asm.Param("srcs").Base(), asm.GP64())
 	srcsEnd := asm.Load(asm.Param("srcs").Len(), asm.GP64())
 	offset := asm.Load(asm.Param("from"), asm.GP64())
 	to := asm.Load(asm.Param("to"), asm.GP64())
-	divisor := asm.Load(asm.Param("divisor"), asm.GP64())
 	stream := asm.Load(asm.Param("stream"), asm.GP8())
 	asm.IMUL3Q(operand.U8(sliceBytes), srcsEnd, srcsEnd)
 	asm.ADDQ(srcs, srcsEnd)
 
-	layout, arith := layoutOf(r.typ), arithmeticOf(r.typ, r.op)
-	divide := divisionOf(r.typ, divisor)
+	layout := layoutOf(r)
+	arith := arithmeticOf(layout.accumulated, r.op)
+	divide := func(string, []vector) {}
+	if r.op == "Avg" {
+		divide = divisionOf(r, layout.accumulated, asm.Load(asm.Param("divisor"), asm.GP64()))
+	}
 	loop(offset, to, accumulators/layout.width, func(label string, vectors int) {
 		cursor := asm.GP64()
 		asm.MOVQ(srcs, cursor)
@@ -86,14 +69,7 @@ func (r reduction) emit() {
 			arith.unflip(acc[i])
 		}
 
-		if divide != nil {
-			asm.CMPQ(divisor, operand.U8(1))
-			asm.JE(operand.LabelRef(label + "_divided"))
-			for _, a := range acc {
-				divide(a)
-			}
-			asm.Label(label + "_divided")
-		}
+		divide(label, acc)
 
 		var results []vector
 		for i := range vectors {
@@ -107,6 +83,10 @@ func (r reduction) emit() {
 		store(asm.VMOVNTDQ, results, dst, offset)
 		asm.Label(label + "_stored")
 	})
+	if r.op == "Avg" && r.float() {
+		asm.Label(stopLabel)
+	}
+	asm.Store(offset, asm.ReturnIndex(0))
 	asm.TESTB(stream, stream)
 	asm.JE(operand.LabelRef("return"))
 	asm.SFENCE()
@@ -137,7 +117,7 @@ func emitSumFloat32Pair() {
 // vectors while it can, then by one. Each body has a label of its own to
 // prefix those that it makes.
 func loop(offset, end reg.Register, unroll int, body func(label string, vectors int)) {
-	for _, vectors := range []int{unroll, 1} {
+	for _, vectors := range slices.Compact([]int{unroll, 1}) {
 		label := fmt.Sprintf("by%d", vectors)
 		last := asm.GP64()
 		asm.LEAQ(operand.Mem{Base: end, Disp: -vectors * vectorBytes}, last)

@@ -29,207 +29,284 @@ func narrowBFloat16Vectors(dst *uint16, src *float32, n int)
 func sumFloat32Pair(dst *byte, a *byte, b *byte, n int)
 
 //go:noescape
-func sumInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func sumInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func prodInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func prodInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func minInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func minInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func maxInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func maxInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func sumUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func avgInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func prodUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func andInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func minUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func orInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func maxUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func xorInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func sumInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func minUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func prodInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func maxUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func minInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func avgUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func maxInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func sumInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func sumUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func prodInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func prodUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func minInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func minUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func maxInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func maxUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func avgInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func sumInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func sumInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func prodInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func prodInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func minInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func minInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func maxInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func maxInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func sumUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func avgInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func prodUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func minUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func minUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func maxUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func maxUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func avgUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func sumFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func sumInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func prodFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func prodInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func minFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func minInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func maxFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func maxInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func sumFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func minUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func prodFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func maxUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func minFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func sumFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func maxFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func prodFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func sumFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func minFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func prodFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func maxFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func minFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func avgFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func maxFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func sumFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func sumBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func prodFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func prodBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func minFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func minBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func maxFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
 //go:noescape
-func maxBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+func avgFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 
-// vectors reduces dst[from:to], which is a whole number of vectors.
-func (r *Reducer) vectors(dst *byte, srcs [][]byte, from, to, divisor int, stream bool) {
-	switch uint8(r.typ)*uint8(numOps) + uint8(r.op) {
-	case uint8(Int8)*uint8(numOps) + uint8(Sum):
-		sumInt8(dst, srcs, from, to, divisor, stream)
-	case uint8(Int8)*uint8(numOps) + uint8(Prod):
-		prodInt8(dst, srcs, from, to, divisor, stream)
+//go:noescape
+func sumFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+
+//go:noescape
+func prodFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+
+//go:noescape
+func minFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+
+//go:noescape
+func maxFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+
+//go:noescape
+func avgFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+
+//go:noescape
+func sumBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+
+//go:noescape
+func prodBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+
+//go:noescape
+func minBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+
+//go:noescape
+func maxBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+
+//go:noescape
+func avgBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+
+// vectors reduces dst[from:to], which is a whole number of vectors, and returns
+// where it stopped: at from if there is no kernel, and in an average of floats
+// ahead of a sum that is not finite.
+func vectors(t Type, op Op, dst *byte, srcs [][]byte, from, to, divisor int, stream bool) int {
+	switch uint8(t)*uint8(numOps) + uint8(op) {
+	case uint8(Int8)*uint8(numOps) + uint8(Sum),
+		uint8(Uint8)*uint8(numOps) + uint8(Sum):
+		return sumInt8(dst, srcs, from, to, divisor, stream)
+	case uint8(Int8)*uint8(numOps) + uint8(Prod),
+		uint8(Uint8)*uint8(numOps) + uint8(Prod):
+		return prodInt8(dst, srcs, from, to, divisor, stream)
 	case uint8(Int8)*uint8(numOps) + uint8(Min):
-		minInt8(dst, srcs, from, to, divisor, stream)
+		return minInt8(dst, srcs, from, to, divisor, stream)
 	case uint8(Int8)*uint8(numOps) + uint8(Max):
-		maxInt8(dst, srcs, from, to, divisor, stream)
-	case uint8(Uint8)*uint8(numOps) + uint8(Sum):
-		sumUint8(dst, srcs, from, to, divisor, stream)
-	case uint8(Uint8)*uint8(numOps) + uint8(Prod):
-		prodUint8(dst, srcs, from, to, divisor, stream)
+		return maxInt8(dst, srcs, from, to, divisor, stream)
+	case uint8(Int8)*uint8(numOps) + uint8(Avg):
+		return avgInt8(dst, srcs, from, to, divisor, stream)
+	case uint8(Int8)*uint8(numOps) + uint8(And),
+		uint8(Uint8)*uint8(numOps) + uint8(And),
+		uint8(Int16)*uint8(numOps) + uint8(And),
+		uint8(Int32)*uint8(numOps) + uint8(And),
+		uint8(Uint32)*uint8(numOps) + uint8(And),
+		uint8(Int64)*uint8(numOps) + uint8(And),
+		uint8(Uint64)*uint8(numOps) + uint8(And):
+		return andInt8(dst, srcs, from, to, divisor, stream)
+	case uint8(Int8)*uint8(numOps) + uint8(Or),
+		uint8(Uint8)*uint8(numOps) + uint8(Or),
+		uint8(Int16)*uint8(numOps) + uint8(Or),
+		uint8(Int32)*uint8(numOps) + uint8(Or),
+		uint8(Uint32)*uint8(numOps) + uint8(Or),
+		uint8(Int64)*uint8(numOps) + uint8(Or),
+		uint8(Uint64)*uint8(numOps) + uint8(Or):
+		return orInt8(dst, srcs, from, to, divisor, stream)
+	case uint8(Int8)*uint8(numOps) + uint8(Xor),
+		uint8(Uint8)*uint8(numOps) + uint8(Xor),
+		uint8(Int16)*uint8(numOps) + uint8(Xor),
+		uint8(Int32)*uint8(numOps) + uint8(Xor),
+		uint8(Uint32)*uint8(numOps) + uint8(Xor),
+		uint8(Int64)*uint8(numOps) + uint8(Xor),
+		uint8(Uint64)*uint8(numOps) + uint8(Xor):
+		return xorInt8(dst, srcs, from, to, divisor, stream)
 	case uint8(Uint8)*uint8(numOps) + uint8(Min):
-		minUint8(dst, srcs, from, to, divisor, stream)
+		return minUint8(dst, srcs, from, to, divisor, stream)
 	case uint8(Uint8)*uint8(numOps) + uint8(Max):
-		maxUint8(dst, srcs, from, to, divisor, stream)
-	case uint8(Int32)*uint8(numOps) + uint8(Sum):
-		sumInt32(dst, srcs, from, to, divisor, stream)
-	case uint8(Int32)*uint8(numOps) + uint8(Prod):
-		prodInt32(dst, srcs, from, to, divisor, stream)
+		return maxUint8(dst, srcs, from, to, divisor, stream)
+	case uint8(Uint8)*uint8(numOps) + uint8(Avg):
+		return avgUint8(dst, srcs, from, to, divisor, stream)
+	case uint8(Int16)*uint8(numOps) + uint8(Sum):
+		return sumInt16(dst, srcs, from, to, divisor, stream)
+	case uint8(Int16)*uint8(numOps) + uint8(Prod):
+		return prodInt16(dst, srcs, from, to, divisor, stream)
+	case uint8(Int16)*uint8(numOps) + uint8(Min):
+		return minInt16(dst, srcs, from, to, divisor, stream)
+	case uint8(Int16)*uint8(numOps) + uint8(Max):
+		return maxInt16(dst, srcs, from, to, divisor, stream)
+	case uint8(Int16)*uint8(numOps) + uint8(Avg):
+		return avgInt16(dst, srcs, from, to, divisor, stream)
+	case uint8(Int32)*uint8(numOps) + uint8(Sum),
+		uint8(Uint32)*uint8(numOps) + uint8(Sum):
+		return sumInt32(dst, srcs, from, to, divisor, stream)
+	case uint8(Int32)*uint8(numOps) + uint8(Prod),
+		uint8(Uint32)*uint8(numOps) + uint8(Prod):
+		return prodInt32(dst, srcs, from, to, divisor, stream)
 	case uint8(Int32)*uint8(numOps) + uint8(Min):
-		minInt32(dst, srcs, from, to, divisor, stream)
+		return minInt32(dst, srcs, from, to, divisor, stream)
 	case uint8(Int32)*uint8(numOps) + uint8(Max):
-		maxInt32(dst, srcs, from, to, divisor, stream)
-	case uint8(Uint32)*uint8(numOps) + uint8(Sum):
-		sumUint32(dst, srcs, from, to, divisor, stream)
-	case uint8(Uint32)*uint8(numOps) + uint8(Prod):
-		prodUint32(dst, srcs, from, to, divisor, stream)
+		return maxInt32(dst, srcs, from, to, divisor, stream)
+	case uint8(Int32)*uint8(numOps) + uint8(Avg):
+		return avgInt32(dst, srcs, from, to, divisor, stream)
 	case uint8(Uint32)*uint8(numOps) + uint8(Min):
-		minUint32(dst, srcs, from, to, divisor, stream)
+		return minUint32(dst, srcs, from, to, divisor, stream)
 	case uint8(Uint32)*uint8(numOps) + uint8(Max):
-		maxUint32(dst, srcs, from, to, divisor, stream)
-	case uint8(Int64)*uint8(numOps) + uint8(Sum):
-		sumInt64(dst, srcs, from, to, divisor, stream)
-	case uint8(Int64)*uint8(numOps) + uint8(Prod):
-		prodInt64(dst, srcs, from, to, divisor, stream)
+		return maxUint32(dst, srcs, from, to, divisor, stream)
+	case uint8(Uint32)*uint8(numOps) + uint8(Avg):
+		return avgUint32(dst, srcs, from, to, divisor, stream)
+	case uint8(Int64)*uint8(numOps) + uint8(Sum),
+		uint8(Uint64)*uint8(numOps) + uint8(Sum):
+		return sumInt64(dst, srcs, from, to, divisor, stream)
+	case uint8(Int64)*uint8(numOps) + uint8(Prod),
+		uint8(Uint64)*uint8(numOps) + uint8(Prod):
+		return prodInt64(dst, srcs, from, to, divisor, stream)
 	case uint8(Int64)*uint8(numOps) + uint8(Min):
-		minInt64(dst, srcs, from, to, divisor, stream)
+		return minInt64(dst, srcs, from, to, divisor, stream)
 	case uint8(Int64)*uint8(numOps) + uint8(Max):
-		maxInt64(dst, srcs, from, to, divisor, stream)
-	case uint8(Uint64)*uint8(numOps) + uint8(Sum):
-		sumUint64(dst, srcs, from, to, divisor, stream)
-	case uint8(Uint64)*uint8(numOps) + uint8(Prod):
-		prodUint64(dst, srcs, from, to, divisor, stream)
+		return maxInt64(dst, srcs, from, to, divisor, stream)
 	case uint8(Uint64)*uint8(numOps) + uint8(Min):
-		minUint64(dst, srcs, from, to, divisor, stream)
+		return minUint64(dst, srcs, from, to, divisor, stream)
 	case uint8(Uint64)*uint8(numOps) + uint8(Max):
-		maxUint64(dst, srcs, from, to, divisor, stream)
+		return maxUint64(dst, srcs, from, to, divisor, stream)
 	case uint8(Float32)*uint8(numOps) + uint8(Sum):
-		sumFloat32(dst, srcs, from, to, divisor, stream)
+		return sumFloat32(dst, srcs, from, to, divisor, stream)
 	case uint8(Float32)*uint8(numOps) + uint8(Prod):
-		prodFloat32(dst, srcs, from, to, divisor, stream)
+		return prodFloat32(dst, srcs, from, to, divisor, stream)
 	case uint8(Float32)*uint8(numOps) + uint8(Min):
-		minFloat32(dst, srcs, from, to, divisor, stream)
+		return minFloat32(dst, srcs, from, to, divisor, stream)
 	case uint8(Float32)*uint8(numOps) + uint8(Max):
-		maxFloat32(dst, srcs, from, to, divisor, stream)
+		return maxFloat32(dst, srcs, from, to, divisor, stream)
+	case uint8(Float32)*uint8(numOps) + uint8(Avg):
+		return avgFloat32(dst, srcs, from, to, divisor, stream)
 	case uint8(Float64)*uint8(numOps) + uint8(Sum):
-		sumFloat64(dst, srcs, from, to, divisor, stream)
+		return sumFloat64(dst, srcs, from, to, divisor, stream)
 	case uint8(Float64)*uint8(numOps) + uint8(Prod):
-		prodFloat64(dst, srcs, from, to, divisor, stream)
+		return prodFloat64(dst, srcs, from, to, divisor, stream)
 	case uint8(Float64)*uint8(numOps) + uint8(Min):
-		minFloat64(dst, srcs, from, to, divisor, stream)
+		return minFloat64(dst, srcs, from, to, divisor, stream)
 	case uint8(Float64)*uint8(numOps) + uint8(Max):
-		maxFloat64(dst, srcs, from, to, divisor, stream)
+		return maxFloat64(dst, srcs, from, to, divisor, stream)
+	case uint8(Float64)*uint8(numOps) + uint8(Avg):
+		return avgFloat64(dst, srcs, from, to, divisor, stream)
 	case uint8(Float16)*uint8(numOps) + uint8(Sum):
-		sumFloat16(dst, srcs, from, to, divisor, stream)
+		return sumFloat16(dst, srcs, from, to, divisor, stream)
 	case uint8(Float16)*uint8(numOps) + uint8(Prod):
-		prodFloat16(dst, srcs, from, to, divisor, stream)
+		return prodFloat16(dst, srcs, from, to, divisor, stream)
 	case uint8(Float16)*uint8(numOps) + uint8(Min):
-		minFloat16(dst, srcs, from, to, divisor, stream)
+		return minFloat16(dst, srcs, from, to, divisor, stream)
 	case uint8(Float16)*uint8(numOps) + uint8(Max):
-		maxFloat16(dst, srcs, from, to, divisor, stream)
+		return maxFloat16(dst, srcs, from, to, divisor, stream)
+	case uint8(Float16)*uint8(numOps) + uint8(Avg):
+		return avgFloat16(dst, srcs, from, to, divisor, stream)
 	case uint8(BFloat16)*uint8(numOps) + uint8(Sum):
-		sumBFloat16(dst, srcs, from, to, divisor, stream)
+		return sumBFloat16(dst, srcs, from, to, divisor, stream)
 	case uint8(BFloat16)*uint8(numOps) + uint8(Prod):
-		prodBFloat16(dst, srcs, from, to, divisor, stream)
+		return prodBFloat16(dst, srcs, from, to, divisor, stream)
 	case uint8(BFloat16)*uint8(numOps) + uint8(Min):
-		minBFloat16(dst, srcs, from, to, divisor, stream)
+		return minBFloat16(dst, srcs, from, to, divisor, stream)
 	case uint8(BFloat16)*uint8(numOps) + uint8(Max):
-		maxBFloat16(dst, srcs, from, to, divisor, stream)
+		return maxBFloat16(dst, srcs, from, to, divisor, stream)
+	case uint8(BFloat16)*uint8(numOps) + uint8(Avg):
+		return avgBFloat16(dst, srcs, from, to, divisor, stream)
 	}
+	return from
 }

@@ -388,3539 +388,2756 @@ by1_done:
 	VZEROUPPER
 	RET
 
-// func sumInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func sumInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·sumInt8(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ   (R10), R11
-	VPADDB (R11)(BX*1), Y1, Y1
-	VPADDB 32(R11)(BX*1), Y2, Y2
-	VPADDB 64(R11)(BX*1), Y3, Y3
-	VPADDB 96(R11)(BX*1), Y4, Y4
-	ADDQ   $0x18, R10
-	CMPQ   R10, DX
-	JB     by4_fold
-
-by4_folded:
-	CMPQ       DI, $0x01
-	JE         by4_divided
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ   (R9), R10
-	VPADDB (R10)(BX*1), Y1, Y1
-	ADDQ   $0x18, R9
-	CMPQ   R9, DX
-	JB     by1_fold
-
-by1_folded:
-	CMPQ       DI, $0x01
-	JE         by1_divided
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func prodInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·prodInt8(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	MOVQ         $0x00ff00ff00ff00ff, R9
-	VMOVQ        R9, X0
-	VPBROADCASTQ X0, Y0
-	VXORPS       X1, X1, X1
-	VCVTSI2SSQ   DI, X1, X1
-	VBROADCASTSS X1, Y1
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y2
-	VMOVDQU 32(R11)(BX*1), Y3
-	VMOVDQU 64(R11)(BX*1), Y4
-	VMOVDQU 96(R11)(BX*1), Y5
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMULLW (R11)(BX*1), Y2, Y6
-	VPAND   Y0, Y6, Y6
-	VPANDN  (R11)(BX*1), Y0, Y7
-	VPSRLW  $0x08, Y2, Y2
-	VPMULLW Y7, Y2, Y2
-	VPOR    Y6, Y2, Y2
-	VPMULLW 32(R11)(BX*1), Y3, Y6
-	VPAND   Y0, Y6, Y6
-	VPANDN  32(R11)(BX*1), Y0, Y7
-	VPSRLW  $0x08, Y3, Y3
-	VPMULLW Y7, Y3, Y3
-	VPOR    Y6, Y3, Y3
-	VPMULLW 64(R11)(BX*1), Y4, Y6
-	VPAND   Y0, Y6, Y6
-	VPANDN  64(R11)(BX*1), Y0, Y7
-	VPSRLW  $0x08, Y4, Y4
-	VPMULLW Y7, Y4, Y4
-	VPOR    Y6, Y4, Y4
-	VPMULLW 96(R11)(BX*1), Y5, Y6
-	VPAND   Y0, Y6, Y6
-	VPANDN  96(R11)(BX*1), Y0, Y7
-	VPSRLW  $0x08, Y5, Y5
-	VPMULLW Y7, Y5, Y5
-	VPOR    Y6, Y5, Y5
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ       DI, $0x01
-	JE         by4_divided
-	VPSRAD     $0x18, Y2, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y6, Y2, Y2
-	VPSRAD     $0x18, Y2, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y6, Y2, Y2
-	VPSRAD     $0x18, Y2, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y6, Y2, Y2
-	VPSRAD     $0x18, Y2, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y6, Y2, Y2
-	VPSRAD     $0x18, Y3, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y6, Y3, Y3
-	VPSRAD     $0x18, Y3, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y6, Y3, Y3
-	VPSRAD     $0x18, Y3, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y6, Y3, Y3
-	VPSRAD     $0x18, Y3, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y6, Y3, Y3
-	VPSRAD     $0x18, Y4, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y6, Y4, Y4
-	VPSRAD     $0x18, Y4, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y6, Y4, Y4
-	VPSRAD     $0x18, Y4, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y6, Y4, Y4
-	VPSRAD     $0x18, Y4, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y6, Y4, Y4
-	VPSRAD     $0x18, Y5, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y5, Y5
-	VPOR       Y6, Y5, Y5
-	VPSRAD     $0x18, Y5, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y5, Y5
-	VPOR       Y6, Y5, Y5
-	VPSRAD     $0x18, Y5, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y5, Y5
-	VPOR       Y6, Y5, Y5
-	VPSRAD     $0x18, Y5, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y5, Y5
-	VPOR       Y6, Y5, Y5
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	VMOVDQU Y3, 32(AX)(BX*1)
-	VMOVDQU Y4, 64(AX)(BX*1)
-	VMOVDQU Y5, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-	VMOVNTDQ Y3, 32(AX)(BX*1)
-	VMOVNTDQ Y4, 64(AX)(BX*1)
-	VMOVNTDQ Y5, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y2
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMULLW (R10)(BX*1), Y2, Y3
-	VPAND   Y0, Y3, Y3
-	VPANDN  (R10)(BX*1), Y0, Y4
-	VPSRLW  $0x08, Y2, Y2
-	VPMULLW Y4, Y2, Y2
-	VPOR    Y3, Y2, Y2
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ       DI, $0x01
-	JE         by1_divided
-	VPSRAD     $0x18, Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VDIVPS     Y1, Y3, Y3
-	VCVTTPS2DQ Y3, Y3
-	VPSLLD     $0x18, Y3, Y3
-	VPSRLD     $0x18, Y3, Y3
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y3, Y2, Y2
-	VPSRAD     $0x18, Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VDIVPS     Y1, Y3, Y3
-	VCVTTPS2DQ Y3, Y3
-	VPSLLD     $0x18, Y3, Y3
-	VPSRLD     $0x18, Y3, Y3
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y3, Y2, Y2
-	VPSRAD     $0x18, Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VDIVPS     Y1, Y3, Y3
-	VCVTTPS2DQ Y3, Y3
-	VPSLLD     $0x18, Y3, Y3
-	VPSRLD     $0x18, Y3, Y3
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y3, Y2, Y2
-	VPSRAD     $0x18, Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VDIVPS     Y1, Y3, Y3
-	VCVTTPS2DQ Y3, Y3
-	VPSLLD     $0x18, Y3, Y3
-	VPSRLD     $0x18, Y3, Y3
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y3, Y2, Y2
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func minInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·minInt8(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMINSB (R11)(BX*1), Y1, Y1
-	VPMINSB 32(R11)(BX*1), Y2, Y2
-	VPMINSB 64(R11)(BX*1), Y3, Y3
-	VPMINSB 96(R11)(BX*1), Y4, Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ       DI, $0x01
-	JE         by4_divided
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMINSB (R10)(BX*1), Y1, Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ       DI, $0x01
-	JE         by1_divided
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func maxInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·maxInt8(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMAXSB (R11)(BX*1), Y1, Y1
-	VPMAXSB 32(R11)(BX*1), Y2, Y2
-	VPMAXSB 64(R11)(BX*1), Y3, Y3
-	VPMAXSB 96(R11)(BX*1), Y4, Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ       DI, $0x01
-	JE         by4_divided
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRAD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMAXSB (R10)(BX*1), Y1, Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ       DI, $0x01
-	JE         by1_divided
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRAD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func sumUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·sumUint8(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ   (R10), R11
-	VPADDB (R11)(BX*1), Y1, Y1
-	VPADDB 32(R11)(BX*1), Y2, Y2
-	VPADDB 64(R11)(BX*1), Y3, Y3
-	VPADDB 96(R11)(BX*1), Y4, Y4
-	ADDQ   $0x18, R10
-	CMPQ   R10, DX
-	JB     by4_fold
-
-by4_folded:
-	CMPQ       DI, $0x01
-	JE         by4_divided
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ   (R9), R10
-	VPADDB (R10)(BX*1), Y1, Y1
-	ADDQ   $0x18, R9
-	CMPQ   R9, DX
-	JB     by1_fold
-
-by1_folded:
-	CMPQ       DI, $0x01
-	JE         by1_divided
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func prodUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·prodUint8(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	MOVQ         $0x00ff00ff00ff00ff, R9
-	VMOVQ        R9, X0
-	VPBROADCASTQ X0, Y0
-	VXORPS       X1, X1, X1
-	VCVTSI2SSQ   DI, X1, X1
-	VBROADCASTSS X1, Y1
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y2
-	VMOVDQU 32(R11)(BX*1), Y3
-	VMOVDQU 64(R11)(BX*1), Y4
-	VMOVDQU 96(R11)(BX*1), Y5
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMULLW (R11)(BX*1), Y2, Y6
-	VPAND   Y0, Y6, Y6
-	VPANDN  (R11)(BX*1), Y0, Y7
-	VPSRLW  $0x08, Y2, Y2
-	VPMULLW Y7, Y2, Y2
-	VPOR    Y6, Y2, Y2
-	VPMULLW 32(R11)(BX*1), Y3, Y6
-	VPAND   Y0, Y6, Y6
-	VPANDN  32(R11)(BX*1), Y0, Y7
-	VPSRLW  $0x08, Y3, Y3
-	VPMULLW Y7, Y3, Y3
-	VPOR    Y6, Y3, Y3
-	VPMULLW 64(R11)(BX*1), Y4, Y6
-	VPAND   Y0, Y6, Y6
-	VPANDN  64(R11)(BX*1), Y0, Y7
-	VPSRLW  $0x08, Y4, Y4
-	VPMULLW Y7, Y4, Y4
-	VPOR    Y6, Y4, Y4
-	VPMULLW 96(R11)(BX*1), Y5, Y6
-	VPAND   Y0, Y6, Y6
-	VPANDN  96(R11)(BX*1), Y0, Y7
-	VPSRLW  $0x08, Y5, Y5
-	VPMULLW Y7, Y5, Y5
-	VPOR    Y6, Y5, Y5
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ       DI, $0x01
-	JE         by4_divided
-	VPSRLD     $0x18, Y2, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y6, Y2, Y2
-	VPSRLD     $0x18, Y2, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y6, Y2, Y2
-	VPSRLD     $0x18, Y2, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y6, Y2, Y2
-	VPSRLD     $0x18, Y2, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y6, Y2, Y2
-	VPSRLD     $0x18, Y3, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y6, Y3, Y3
-	VPSRLD     $0x18, Y3, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y6, Y3, Y3
-	VPSRLD     $0x18, Y3, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y6, Y3, Y3
-	VPSRLD     $0x18, Y3, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y6, Y3, Y3
-	VPSRLD     $0x18, Y4, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y6, Y4, Y4
-	VPSRLD     $0x18, Y4, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y6, Y4, Y4
-	VPSRLD     $0x18, Y4, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y6, Y4, Y4
-	VPSRLD     $0x18, Y4, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y6, Y4, Y4
-	VPSRLD     $0x18, Y5, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y5, Y5
-	VPOR       Y6, Y5, Y5
-	VPSRLD     $0x18, Y5, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y5, Y5
-	VPOR       Y6, Y5, Y5
-	VPSRLD     $0x18, Y5, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y5, Y5
-	VPOR       Y6, Y5, Y5
-	VPSRLD     $0x18, Y5, Y6
-	VCVTDQ2PS  Y6, Y6
-	VDIVPS     Y1, Y6, Y6
-	VCVTTPS2DQ Y6, Y6
-	VPSLLD     $0x18, Y6, Y6
-	VPSRLD     $0x18, Y6, Y6
-	VPSLLD     $0x08, Y5, Y5
-	VPOR       Y6, Y5, Y5
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	VMOVDQU Y3, 32(AX)(BX*1)
-	VMOVDQU Y4, 64(AX)(BX*1)
-	VMOVDQU Y5, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-	VMOVNTDQ Y3, 32(AX)(BX*1)
-	VMOVNTDQ Y4, 64(AX)(BX*1)
-	VMOVNTDQ Y5, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y2
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMULLW (R10)(BX*1), Y2, Y3
-	VPAND   Y0, Y3, Y3
-	VPANDN  (R10)(BX*1), Y0, Y4
-	VPSRLW  $0x08, Y2, Y2
-	VPMULLW Y4, Y2, Y2
-	VPOR    Y3, Y2, Y2
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ       DI, $0x01
-	JE         by1_divided
-	VPSRLD     $0x18, Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VDIVPS     Y1, Y3, Y3
-	VCVTTPS2DQ Y3, Y3
-	VPSLLD     $0x18, Y3, Y3
-	VPSRLD     $0x18, Y3, Y3
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y3, Y2, Y2
-	VPSRLD     $0x18, Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VDIVPS     Y1, Y3, Y3
-	VCVTTPS2DQ Y3, Y3
-	VPSLLD     $0x18, Y3, Y3
-	VPSRLD     $0x18, Y3, Y3
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y3, Y2, Y2
-	VPSRLD     $0x18, Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VDIVPS     Y1, Y3, Y3
-	VCVTTPS2DQ Y3, Y3
-	VPSLLD     $0x18, Y3, Y3
-	VPSRLD     $0x18, Y3, Y3
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y3, Y2, Y2
-	VPSRLD     $0x18, Y2, Y3
-	VCVTDQ2PS  Y3, Y3
-	VDIVPS     Y1, Y3, Y3
-	VCVTTPS2DQ Y3, Y3
-	VPSLLD     $0x18, Y3, Y3
-	VPSRLD     $0x18, Y3, Y3
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y3, Y2, Y2
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func minUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·minUint8(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMINUB (R11)(BX*1), Y1, Y1
-	VPMINUB 32(R11)(BX*1), Y2, Y2
-	VPMINUB 64(R11)(BX*1), Y3, Y3
-	VPMINUB 96(R11)(BX*1), Y4, Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ       DI, $0x01
-	JE         by4_divided
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMINUB (R10)(BX*1), Y1, Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ       DI, $0x01
-	JE         by1_divided
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func maxUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·maxUint8(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMAXUB (R11)(BX*1), Y1, Y1
-	VPMAXUB 32(R11)(BX*1), Y2, Y2
-	VPMAXUB 64(R11)(BX*1), Y3, Y3
-	VPMAXUB 96(R11)(BX*1), Y4, Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ       DI, $0x01
-	JE         by4_divided
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y1, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y5, Y1, Y1
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y2, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y2, Y2
-	VPOR       Y5, Y2, Y2
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y3, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y3, Y3
-	VPOR       Y5, Y3, Y3
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-	VPSRLD     $0x18, Y4, Y5
-	VCVTDQ2PS  Y5, Y5
-	VDIVPS     Y0, Y5, Y5
-	VCVTTPS2DQ Y5, Y5
-	VPSLLD     $0x18, Y5, Y5
-	VPSRLD     $0x18, Y5, Y5
-	VPSLLD     $0x08, Y4, Y4
-	VPOR       Y5, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMAXUB (R10)(BX*1), Y1, Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ       DI, $0x01
-	JE         by1_divided
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-	VPSRLD     $0x18, Y1, Y2
-	VCVTDQ2PS  Y2, Y2
-	VDIVPS     Y0, Y2, Y2
-	VCVTTPS2DQ Y2, Y2
-	VPSLLD     $0x18, Y2, Y2
-	VPSRLD     $0x18, Y2, Y2
-	VPSLLD     $0x08, Y1, Y1
-	VPOR       Y2, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func sumInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·sumInt32(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DI, X0, X0
-	VBROADCASTSD X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ   (R10), R11
-	VPADDD (R11)(BX*1), Y1, Y1
-	VPADDD 32(R11)(BX*1), Y2, Y2
-	VPADDD 64(R11)(BX*1), Y3, Y3
-	VPADDD 96(R11)(BX*1), Y4, Y4
-	ADDQ   $0x18, R10
-	CMPQ   R10, DX
-	JB     by4_fold
-
-by4_folded:
-	CMPQ         DI, $0x01
-	JE           by4_divided
-	VEXTRACTI128 $0x01, Y1, X5
-	VCVTDQ2PD    X1, Y1
-	VDIVPD       Y0, Y1, Y1
-	VCVTTPD2DQY  Y1, X1
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y1, Y1
-	VEXTRACTI128 $0x01, Y2, X5
-	VCVTDQ2PD    X2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y2, Y2
-	VEXTRACTI128 $0x01, Y3, X5
-	VCVTDQ2PD    X3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y3, Y3
-	VEXTRACTI128 $0x01, Y4, X5
-	VCVTDQ2PD    X4, Y4
-	VDIVPD       Y0, Y4, Y4
-	VCVTTPD2DQY  Y4, X4
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ   (R9), R10
-	VPADDD (R10)(BX*1), Y1, Y1
-	ADDQ   $0x18, R9
-	CMPQ   R9, DX
-	JB     by1_fold
-
-by1_folded:
-	CMPQ         DI, $0x01
-	JE           by1_divided
-	VEXTRACTI128 $0x01, Y1, X2
-	VCVTDQ2PD    X1, Y1
-	VDIVPD       Y0, Y1, Y1
-	VCVTTPD2DQY  Y1, X1
-	VCVTDQ2PD    X2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VINSERTI128  $0x01, X2, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func prodInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·prodInt32(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DI, X0, X0
-	VBROADCASTSD X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMULLD (R11)(BX*1), Y1, Y1
-	VPMULLD 32(R11)(BX*1), Y2, Y2
-	VPMULLD 64(R11)(BX*1), Y3, Y3
-	VPMULLD 96(R11)(BX*1), Y4, Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ         DI, $0x01
-	JE           by4_divided
-	VEXTRACTI128 $0x01, Y1, X5
-	VCVTDQ2PD    X1, Y1
-	VDIVPD       Y0, Y1, Y1
-	VCVTTPD2DQY  Y1, X1
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y1, Y1
-	VEXTRACTI128 $0x01, Y2, X5
-	VCVTDQ2PD    X2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y2, Y2
-	VEXTRACTI128 $0x01, Y3, X5
-	VCVTDQ2PD    X3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y3, Y3
-	VEXTRACTI128 $0x01, Y4, X5
-	VCVTDQ2PD    X4, Y4
-	VDIVPD       Y0, Y4, Y4
-	VCVTTPD2DQY  Y4, X4
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMULLD (R10)(BX*1), Y1, Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ         DI, $0x01
-	JE           by1_divided
-	VEXTRACTI128 $0x01, Y1, X2
-	VCVTDQ2PD    X1, Y1
-	VDIVPD       Y0, Y1, Y1
-	VCVTTPD2DQY  Y1, X1
-	VCVTDQ2PD    X2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VINSERTI128  $0x01, X2, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func minInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·minInt32(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DI, X0, X0
-	VBROADCASTSD X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMINSD (R11)(BX*1), Y1, Y1
-	VPMINSD 32(R11)(BX*1), Y2, Y2
-	VPMINSD 64(R11)(BX*1), Y3, Y3
-	VPMINSD 96(R11)(BX*1), Y4, Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ         DI, $0x01
-	JE           by4_divided
-	VEXTRACTI128 $0x01, Y1, X5
-	VCVTDQ2PD    X1, Y1
-	VDIVPD       Y0, Y1, Y1
-	VCVTTPD2DQY  Y1, X1
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y1, Y1
-	VEXTRACTI128 $0x01, Y2, X5
-	VCVTDQ2PD    X2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y2, Y2
-	VEXTRACTI128 $0x01, Y3, X5
-	VCVTDQ2PD    X3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y3, Y3
-	VEXTRACTI128 $0x01, Y4, X5
-	VCVTDQ2PD    X4, Y4
-	VDIVPD       Y0, Y4, Y4
-	VCVTTPD2DQY  Y4, X4
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMINSD (R10)(BX*1), Y1, Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ         DI, $0x01
-	JE           by1_divided
-	VEXTRACTI128 $0x01, Y1, X2
-	VCVTDQ2PD    X1, Y1
-	VDIVPD       Y0, Y1, Y1
-	VCVTTPD2DQY  Y1, X1
-	VCVTDQ2PD    X2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VINSERTI128  $0x01, X2, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func maxInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·maxInt32(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DI, X0, X0
-	VBROADCASTSD X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMAXSD (R11)(BX*1), Y1, Y1
-	VPMAXSD 32(R11)(BX*1), Y2, Y2
-	VPMAXSD 64(R11)(BX*1), Y3, Y3
-	VPMAXSD 96(R11)(BX*1), Y4, Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ         DI, $0x01
-	JE           by4_divided
-	VEXTRACTI128 $0x01, Y1, X5
-	VCVTDQ2PD    X1, Y1
-	VDIVPD       Y0, Y1, Y1
-	VCVTTPD2DQY  Y1, X1
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y1, Y1
-	VEXTRACTI128 $0x01, Y2, X5
-	VCVTDQ2PD    X2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y2, Y2
-	VEXTRACTI128 $0x01, Y3, X5
-	VCVTDQ2PD    X3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y3, Y3
-	VEXTRACTI128 $0x01, Y4, X5
-	VCVTDQ2PD    X4, Y4
-	VDIVPD       Y0, Y4, Y4
-	VCVTTPD2DQY  Y4, X4
-	VCVTDQ2PD    X5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VINSERTI128  $0x01, X5, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMAXSD (R10)(BX*1), Y1, Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ         DI, $0x01
-	JE           by1_divided
-	VEXTRACTI128 $0x01, Y1, X2
-	VCVTDQ2PD    X1, Y1
-	VDIVPD       Y0, Y1, Y1
-	VCVTTPD2DQY  Y1, X1
-	VCVTDQ2PD    X2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VINSERTI128  $0x01, X2, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func sumUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·sumUint32(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DI, X0, X0
-	VBROADCASTSD X0, Y0
-	MOVQ         $0x41f0000000000000, R9
-	VMOVQ        R9, X1
-	VPBROADCASTQ X1, Y1
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y2
-	VMOVDQU 32(R11)(BX*1), Y3
-	VMOVDQU 64(R11)(BX*1), Y4
-	VMOVDQU 96(R11)(BX*1), Y5
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ   (R10), R11
-	VPADDD (R11)(BX*1), Y2, Y2
-	VPADDD 32(R11)(BX*1), Y3, Y3
-	VPADDD 64(R11)(BX*1), Y4, Y4
-	VPADDD 96(R11)(BX*1), Y5, Y5
-	ADDQ   $0x18, R10
-	CMPQ   R10, DX
-	JB     by4_fold
-
-by4_folded:
-	CMPQ         DI, $0x01
-	JE           by4_divided
-	VEXTRACTI128 $0x01, Y2, X6
-	VCVTDQ2PD    X2, Y2
-	VADDPD       Y1, Y2, Y7
-	VBLENDVPD    Y2, Y7, Y2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y2, Y2
-	VEXTRACTI128 $0x01, Y3, X6
-	VCVTDQ2PD    X3, Y3
-	VADDPD       Y1, Y3, Y7
-	VBLENDVPD    Y3, Y7, Y3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y3, Y3
-	VEXTRACTI128 $0x01, Y4, X6
-	VCVTDQ2PD    X4, Y4
-	VADDPD       Y1, Y4, Y7
-	VBLENDVPD    Y4, Y7, Y4, Y4
-	VDIVPD       Y0, Y4, Y4
-	VCVTTPD2DQY  Y4, X4
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y4, Y4
-	VEXTRACTI128 $0x01, Y5, X6
-	VCVTDQ2PD    X5, Y5
-	VADDPD       Y1, Y5, Y7
-	VBLENDVPD    Y5, Y7, Y5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y5, Y5
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	VMOVDQU Y3, 32(AX)(BX*1)
-	VMOVDQU Y4, 64(AX)(BX*1)
-	VMOVDQU Y5, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-	VMOVNTDQ Y3, 32(AX)(BX*1)
-	VMOVNTDQ Y4, 64(AX)(BX*1)
-	VMOVNTDQ Y5, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y2
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ   (R9), R10
-	VPADDD (R10)(BX*1), Y2, Y2
-	ADDQ   $0x18, R9
-	CMPQ   R9, DX
-	JB     by1_fold
-
-by1_folded:
-	CMPQ         DI, $0x01
-	JE           by1_divided
-	VEXTRACTI128 $0x01, Y2, X3
-	VCVTDQ2PD    X2, Y2
-	VADDPD       Y1, Y2, Y4
-	VBLENDVPD    Y2, Y4, Y2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X3, Y3
-	VADDPD       Y1, Y3, Y4
-	VBLENDVPD    Y3, Y4, Y3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VINSERTI128  $0x01, X3, Y2, Y2
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func prodUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·prodUint32(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DI, X0, X0
-	VBROADCASTSD X0, Y0
-	MOVQ         $0x41f0000000000000, R9
-	VMOVQ        R9, X1
-	VPBROADCASTQ X1, Y1
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y2
-	VMOVDQU 32(R11)(BX*1), Y3
-	VMOVDQU 64(R11)(BX*1), Y4
-	VMOVDQU 96(R11)(BX*1), Y5
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMULLD (R11)(BX*1), Y2, Y2
-	VPMULLD 32(R11)(BX*1), Y3, Y3
-	VPMULLD 64(R11)(BX*1), Y4, Y4
-	VPMULLD 96(R11)(BX*1), Y5, Y5
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ         DI, $0x01
-	JE           by4_divided
-	VEXTRACTI128 $0x01, Y2, X6
-	VCVTDQ2PD    X2, Y2
-	VADDPD       Y1, Y2, Y7
-	VBLENDVPD    Y2, Y7, Y2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y2, Y2
-	VEXTRACTI128 $0x01, Y3, X6
-	VCVTDQ2PD    X3, Y3
-	VADDPD       Y1, Y3, Y7
-	VBLENDVPD    Y3, Y7, Y3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y3, Y3
-	VEXTRACTI128 $0x01, Y4, X6
-	VCVTDQ2PD    X4, Y4
-	VADDPD       Y1, Y4, Y7
-	VBLENDVPD    Y4, Y7, Y4, Y4
-	VDIVPD       Y0, Y4, Y4
-	VCVTTPD2DQY  Y4, X4
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y4, Y4
-	VEXTRACTI128 $0x01, Y5, X6
-	VCVTDQ2PD    X5, Y5
-	VADDPD       Y1, Y5, Y7
-	VBLENDVPD    Y5, Y7, Y5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y5, Y5
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	VMOVDQU Y3, 32(AX)(BX*1)
-	VMOVDQU Y4, 64(AX)(BX*1)
-	VMOVDQU Y5, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-	VMOVNTDQ Y3, 32(AX)(BX*1)
-	VMOVNTDQ Y4, 64(AX)(BX*1)
-	VMOVNTDQ Y5, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y2
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMULLD (R10)(BX*1), Y2, Y2
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ         DI, $0x01
-	JE           by1_divided
-	VEXTRACTI128 $0x01, Y2, X3
-	VCVTDQ2PD    X2, Y2
-	VADDPD       Y1, Y2, Y4
-	VBLENDVPD    Y2, Y4, Y2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X3, Y3
-	VADDPD       Y1, Y3, Y4
-	VBLENDVPD    Y3, Y4, Y3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VINSERTI128  $0x01, X3, Y2, Y2
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func minUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·minUint32(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DI, X0, X0
-	VBROADCASTSD X0, Y0
-	MOVQ         $0x41f0000000000000, R9
-	VMOVQ        R9, X1
-	VPBROADCASTQ X1, Y1
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y2
-	VMOVDQU 32(R11)(BX*1), Y3
-	VMOVDQU 64(R11)(BX*1), Y4
-	VMOVDQU 96(R11)(BX*1), Y5
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMINUD (R11)(BX*1), Y2, Y2
-	VPMINUD 32(R11)(BX*1), Y3, Y3
-	VPMINUD 64(R11)(BX*1), Y4, Y4
-	VPMINUD 96(R11)(BX*1), Y5, Y5
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ         DI, $0x01
-	JE           by4_divided
-	VEXTRACTI128 $0x01, Y2, X6
-	VCVTDQ2PD    X2, Y2
-	VADDPD       Y1, Y2, Y7
-	VBLENDVPD    Y2, Y7, Y2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y2, Y2
-	VEXTRACTI128 $0x01, Y3, X6
-	VCVTDQ2PD    X3, Y3
-	VADDPD       Y1, Y3, Y7
-	VBLENDVPD    Y3, Y7, Y3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y3, Y3
-	VEXTRACTI128 $0x01, Y4, X6
-	VCVTDQ2PD    X4, Y4
-	VADDPD       Y1, Y4, Y7
-	VBLENDVPD    Y4, Y7, Y4, Y4
-	VDIVPD       Y0, Y4, Y4
-	VCVTTPD2DQY  Y4, X4
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y4, Y4
-	VEXTRACTI128 $0x01, Y5, X6
-	VCVTDQ2PD    X5, Y5
-	VADDPD       Y1, Y5, Y7
-	VBLENDVPD    Y5, Y7, Y5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y5, Y5
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	VMOVDQU Y3, 32(AX)(BX*1)
-	VMOVDQU Y4, 64(AX)(BX*1)
-	VMOVDQU Y5, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-	VMOVNTDQ Y3, 32(AX)(BX*1)
-	VMOVNTDQ Y4, 64(AX)(BX*1)
-	VMOVNTDQ Y5, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y2
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMINUD (R10)(BX*1), Y2, Y2
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ         DI, $0x01
-	JE           by1_divided
-	VEXTRACTI128 $0x01, Y2, X3
-	VCVTDQ2PD    X2, Y2
-	VADDPD       Y1, Y2, Y4
-	VBLENDVPD    Y2, Y4, Y2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X3, Y3
-	VADDPD       Y1, Y3, Y4
-	VBLENDVPD    Y3, Y4, Y3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VINSERTI128  $0x01, X3, Y2, Y2
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func maxUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·maxUint32(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DI, X0, X0
-	VBROADCASTSD X0, Y0
-	MOVQ         $0x41f0000000000000, R9
-	VMOVQ        R9, X1
-	VPBROADCASTQ X1, Y1
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
-
-by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y2
-	VMOVDQU 32(R11)(BX*1), Y3
-	VMOVDQU 64(R11)(BX*1), Y4
-	VMOVDQU 96(R11)(BX*1), Y5
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ    (R10), R11
-	VPMAXUD (R11)(BX*1), Y2, Y2
-	VPMAXUD 32(R11)(BX*1), Y3, Y3
-	VPMAXUD 64(R11)(BX*1), Y4, Y4
-	VPMAXUD 96(R11)(BX*1), Y5, Y5
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
-	JB      by4_fold
-
-by4_folded:
-	CMPQ         DI, $0x01
-	JE           by4_divided
-	VEXTRACTI128 $0x01, Y2, X6
-	VCVTDQ2PD    X2, Y2
-	VADDPD       Y1, Y2, Y7
-	VBLENDVPD    Y2, Y7, Y2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y2, Y2
-	VEXTRACTI128 $0x01, Y3, X6
-	VCVTDQ2PD    X3, Y3
-	VADDPD       Y1, Y3, Y7
-	VBLENDVPD    Y3, Y7, Y3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y3, Y3
-	VEXTRACTI128 $0x01, Y4, X6
-	VCVTDQ2PD    X4, Y4
-	VADDPD       Y1, Y4, Y7
-	VBLENDVPD    Y4, Y7, Y4, Y4
-	VDIVPD       Y0, Y4, Y4
-	VCVTTPD2DQY  Y4, X4
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y4, Y4
-	VEXTRACTI128 $0x01, Y5, X6
-	VCVTDQ2PD    X5, Y5
-	VADDPD       Y1, Y5, Y7
-	VBLENDVPD    Y5, Y7, Y5, Y5
-	VDIVPD       Y0, Y5, Y5
-	VCVTTPD2DQY  Y5, X5
-	VCVTDQ2PD    X6, Y6
-	VADDPD       Y1, Y6, Y7
-	VBLENDVPD    Y6, Y7, Y6, Y6
-	VDIVPD       Y0, Y6, Y6
-	VCVTTPD2DQY  Y6, X6
-	VINSERTI128  $0x01, X6, Y5, Y5
-
-by4_divided:
-	TESTB   R8, R8
-	JNE     by4_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	VMOVDQU Y3, 32(AX)(BX*1)
-	VMOVDQU Y4, 64(AX)(BX*1)
-	VMOVDQU Y5, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-	VMOVNTDQ Y3, 32(AX)(BX*1)
-	VMOVNTDQ Y4, 64(AX)(BX*1)
-	VMOVNTDQ Y5, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R9
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y2
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ    (R9), R10
-	VPMAXUD (R10)(BX*1), Y2, Y2
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
-
-by1_folded:
-	CMPQ         DI, $0x01
-	JE           by1_divided
-	VEXTRACTI128 $0x01, Y2, X3
-	VCVTDQ2PD    X2, Y2
-	VADDPD       Y1, Y2, Y4
-	VBLENDVPD    Y2, Y4, Y2, Y2
-	VDIVPD       Y0, Y2, Y2
-	VCVTTPD2DQY  Y2, X2
-	VCVTDQ2PD    X3, Y3
-	VADDPD       Y1, Y3, Y4
-	VBLENDVPD    Y3, Y4, Y3, Y3
-	VDIVPD       Y0, Y3, Y3
-	VCVTTPD2DQY  Y3, X3
-	VINSERTI128  $0x01, X3, Y2, Y2
-
-by1_divided:
-	TESTB   R8, R8
-	JNE     by1_stream
-	VMOVDQU Y2, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y2, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB R8, R8
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func sumInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·sumInt64(SB), NOSPLIT, $0-57
+TEXT ·sumInt8(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
 	MOVQ   srcs_len+16(FP), DX
 	MOVQ   from+32(FP), BX
 	MOVQ   to+40(FP), SI
-	MOVQ   divisor+48(FP), DI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ   (R9), R10
+	VPADDB (R10)(BX*1), Y0, Y0
+	VPADDB 32(R10)(BX*1), Y1, Y1
+	VPADDB 64(R10)(BX*1), Y2, Y2
+	VPADDB 96(R10)(BX*1), Y3, Y3
+	ADDQ   $0x18, R9
+	CMPQ   R9, DX
+	JB     by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ   (R8), R9
+	VPADDB (R9)(BX*1), Y0, Y0
+	ADDQ   $0x18, R8
+	CMPQ   R8, DX
+	JB     by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func prodInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·prodInt8(SB), NOSPLIT, $0-72
+	MOVQ         dst+0(FP), AX
+	MOVQ         srcs_base+8(FP), CX
+	MOVQ         srcs_len+16(FP), DX
+	MOVQ         from+32(FP), BX
+	MOVQ         to+40(FP), SI
+	MOVB         stream+56(FP), DI
+	IMUL3Q       $0x18, DX, DX
+	ADDQ         CX, DX
+	MOVQ         $0x00ff00ff00ff00ff, R8
+	VMOVQ        R8, X0
+	VPBROADCASTQ X0, Y0
+	LEAQ         -128(SI), R8
+	CMPQ         BX, R8
+	JG           by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y1
+	VMOVDQU 32(R10)(BX*1), Y2
+	VMOVDQU 64(R10)(BX*1), Y3
+	VMOVDQU 96(R10)(BX*1), Y4
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMULLW (R10)(BX*1), Y1, Y5
+	VPAND   Y0, Y5, Y5
+	VPANDN  (R10)(BX*1), Y0, Y6
+	VPSRLW  $0x08, Y1, Y1
+	VPMULLW Y6, Y1, Y1
+	VPOR    Y5, Y1, Y1
+	VPMULLW 32(R10)(BX*1), Y2, Y5
+	VPAND   Y0, Y5, Y5
+	VPANDN  32(R10)(BX*1), Y0, Y6
+	VPSRLW  $0x08, Y2, Y2
+	VPMULLW Y6, Y2, Y2
+	VPOR    Y5, Y2, Y2
+	VPMULLW 64(R10)(BX*1), Y3, Y5
+	VPAND   Y0, Y5, Y5
+	VPANDN  64(R10)(BX*1), Y0, Y6
+	VPSRLW  $0x08, Y3, Y3
+	VPMULLW Y6, Y3, Y3
+	VPOR    Y5, Y3, Y3
+	VPMULLW 96(R10)(BX*1), Y4, Y5
+	VPAND   Y0, Y5, Y5
+	VPANDN  96(R10)(BX*1), Y0, Y6
+	VPSRLW  $0x08, Y4, Y4
+	VPMULLW Y6, Y4, Y4
+	VPOR    Y5, Y4, Y4
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y1, (AX)(BX*1)
+	VMOVDQU Y2, 32(AX)(BX*1)
+	VMOVDQU Y3, 64(AX)(BX*1)
+	VMOVDQU Y4, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y1, (AX)(BX*1)
+	VMOVNTDQ Y2, 32(AX)(BX*1)
+	VMOVNTDQ Y3, 64(AX)(BX*1)
+	VMOVNTDQ Y4, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y1
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMULLW (R9)(BX*1), Y1, Y2
+	VPAND   Y0, Y2, Y2
+	VPANDN  (R9)(BX*1), Y0, Y3
+	VPSRLW  $0x08, Y1, Y1
+	VPMULLW Y3, Y1, Y1
+	VPOR    Y2, Y1, Y1
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y1, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y1, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func minInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·minInt8(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMINSB (R10)(BX*1), Y0, Y0
+	VPMINSB 32(R10)(BX*1), Y1, Y1
+	VPMINSB 64(R10)(BX*1), Y2, Y2
+	VPMINSB 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMINSB (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func maxInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·maxInt8(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMAXSB (R10)(BX*1), Y0, Y0
+	VPMAXSB 32(R10)(BX*1), Y1, Y1
+	VPMAXSB 64(R10)(BX*1), Y2, Y2
+	VPMAXSB 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMAXSB (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func avgInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avgInt8(SB), NOSPLIT, $0-72
+	MOVQ         dst+0(FP), AX
+	MOVQ         srcs_base+8(FP), CX
+	MOVQ         srcs_len+16(FP), DX
+	MOVQ         from+32(FP), BX
+	MOVQ         to+40(FP), SI
+	MOVB         stream+56(FP), DI
+	IMUL3Q       $0x18, DX, DX
+	ADDQ         CX, DX
+	MOVQ         divisor+48(FP), R8
+	VXORPS       X0, X0, X0
+	VCVTSI2SDQ   R8, X0, X0
+	VBROADCASTSD X0, Y0
+	LEAQ         -32(SI), SI
+	CMPQ         BX, SI
+	JG           by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y1
+	VPSLLD  $0x18, Y1, Y2
+	VPSRAD  $0x18, Y2, Y2
+	VPSLLD  $0x10, Y1, Y3
+	VPSRAD  $0x18, Y3, Y3
+	VPSLLD  $0x08, Y1, Y4
+	VPSRAD  $0x18, Y4, Y4
+	VPSLLD  $0x00, Y1, Y1
+	VPSRAD  $0x18, Y1, Y1
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y5
+	VPSLLD  $0x18, Y5, Y6
+	VPSRAD  $0x18, Y6, Y6
+	VPSLLD  $0x10, Y5, Y7
+	VPSRAD  $0x18, Y7, Y7
+	VPSLLD  $0x08, Y5, Y8
+	VPSRAD  $0x18, Y8, Y8
+	VPSLLD  $0x00, Y5, Y5
+	VPSRAD  $0x18, Y5, Y5
+	VPADDD  Y6, Y2, Y2
+	VPADDD  Y7, Y3, Y3
+	VPADDD  Y8, Y4, Y4
+	VPADDD  Y5, Y1, Y1
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	VEXTRACTI128 $0x01, Y2, X5
+	VCVTDQ2PD    X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VCVTTPD2DQY  Y2, X2
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y2, Y2
+	VEXTRACTI128 $0x01, Y3, X5
+	VCVTDQ2PD    X3, Y3
+	VDIVPD       Y0, Y3, Y3
+	VCVTTPD2DQY  Y3, X3
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y3, Y3
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTDQ2PD    X4, Y4
+	VDIVPD       Y0, Y4, Y4
+	VCVTTPD2DQY  Y4, X4
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y4, Y4
+	VEXTRACTI128 $0x01, Y1, X5
+	VCVTDQ2PD    X1, Y1
+	VDIVPD       Y0, Y1, Y1
+	VCVTTPD2DQY  Y1, X1
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y1, Y1
+	VPSLLD       $0x18, Y2, Y2
+	VPSLLD       $0x18, Y3, Y3
+	VPSRLD       $0x08, Y2, Y2
+	VPOR         Y3, Y2, Y2
+	VPSLLD       $0x18, Y4, Y4
+	VPSRLD       $0x08, Y2, Y2
+	VPOR         Y4, Y2, Y2
+	VPSLLD       $0x18, Y1, Y1
+	VPSRLD       $0x08, Y2, Y2
+	VPOR         Y1, Y2, Y2
+	TESTB        DI, DI
+	JNE          by1_stream
+	VMOVDQU      Y2, (AX)(BX*1)
+	JMP          by1_stored
+
+by1_stream:
+	VMOVNTDQ Y2, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func andInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·andInt8(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ  (R9), R10
+	VPAND (R10)(BX*1), Y0, Y0
+	VPAND 32(R10)(BX*1), Y1, Y1
+	VPAND 64(R10)(BX*1), Y2, Y2
+	VPAND 96(R10)(BX*1), Y3, Y3
+	ADDQ  $0x18, R9
+	CMPQ  R9, DX
+	JB    by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ  (R8), R9
+	VPAND (R9)(BX*1), Y0, Y0
+	ADDQ  $0x18, R8
+	CMPQ  R8, DX
+	JB    by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func orInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·orInt8(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ (R9), R10
+	VPOR (R10)(BX*1), Y0, Y0
+	VPOR 32(R10)(BX*1), Y1, Y1
+	VPOR 64(R10)(BX*1), Y2, Y2
+	VPOR 96(R10)(BX*1), Y3, Y3
+	ADDQ $0x18, R9
+	CMPQ R9, DX
+	JB   by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ (R8), R9
+	VPOR (R9)(BX*1), Y0, Y0
+	ADDQ $0x18, R8
+	CMPQ R8, DX
+	JB   by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func xorInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·xorInt8(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ  (R9), R10
+	VPXOR (R10)(BX*1), Y0, Y0
+	VPXOR 32(R10)(BX*1), Y1, Y1
+	VPXOR 64(R10)(BX*1), Y2, Y2
+	VPXOR 96(R10)(BX*1), Y3, Y3
+	ADDQ  $0x18, R9
+	CMPQ  R9, DX
+	JB    by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ  (R8), R9
+	VPXOR (R9)(BX*1), Y0, Y0
+	ADDQ  $0x18, R8
+	CMPQ  R8, DX
+	JB    by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func minUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·minUint8(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMINUB (R10)(BX*1), Y0, Y0
+	VPMINUB 32(R10)(BX*1), Y1, Y1
+	VPMINUB 64(R10)(BX*1), Y2, Y2
+	VPMINUB 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMINUB (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func maxUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·maxUint8(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMAXUB (R10)(BX*1), Y0, Y0
+	VPMAXUB 32(R10)(BX*1), Y1, Y1
+	VPMAXUB 64(R10)(BX*1), Y2, Y2
+	VPMAXUB 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMAXUB (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func avgUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avgUint8(SB), NOSPLIT, $0-72
+	MOVQ         dst+0(FP), AX
+	MOVQ         srcs_base+8(FP), CX
+	MOVQ         srcs_len+16(FP), DX
+	MOVQ         from+32(FP), BX
+	MOVQ         to+40(FP), SI
+	MOVB         stream+56(FP), DI
+	IMUL3Q       $0x18, DX, DX
+	ADDQ         CX, DX
+	MOVQ         divisor+48(FP), R8
+	VXORPS       X0, X0, X0
+	VCVTSI2SDQ   R8, X0, X0
+	VBROADCASTSD X0, Y0
+	LEAQ         -32(SI), SI
+	CMPQ         BX, SI
+	JG           by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y1
+	VPSLLD  $0x18, Y1, Y2
+	VPSRLD  $0x18, Y2, Y2
+	VPSLLD  $0x10, Y1, Y3
+	VPSRLD  $0x18, Y3, Y3
+	VPSLLD  $0x08, Y1, Y4
+	VPSRLD  $0x18, Y4, Y4
+	VPSLLD  $0x00, Y1, Y1
+	VPSRLD  $0x18, Y1, Y1
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y5
+	VPSLLD  $0x18, Y5, Y6
+	VPSRLD  $0x18, Y6, Y6
+	VPSLLD  $0x10, Y5, Y7
+	VPSRLD  $0x18, Y7, Y7
+	VPSLLD  $0x08, Y5, Y8
+	VPSRLD  $0x18, Y8, Y8
+	VPSLLD  $0x00, Y5, Y5
+	VPSRLD  $0x18, Y5, Y5
+	VPADDD  Y6, Y2, Y2
+	VPADDD  Y7, Y3, Y3
+	VPADDD  Y8, Y4, Y4
+	VPADDD  Y5, Y1, Y1
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	VEXTRACTI128 $0x01, Y2, X5
+	VCVTDQ2PD    X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VCVTTPD2DQY  Y2, X2
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y2, Y2
+	VEXTRACTI128 $0x01, Y3, X5
+	VCVTDQ2PD    X3, Y3
+	VDIVPD       Y0, Y3, Y3
+	VCVTTPD2DQY  Y3, X3
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y3, Y3
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTDQ2PD    X4, Y4
+	VDIVPD       Y0, Y4, Y4
+	VCVTTPD2DQY  Y4, X4
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y4, Y4
+	VEXTRACTI128 $0x01, Y1, X5
+	VCVTDQ2PD    X1, Y1
+	VDIVPD       Y0, Y1, Y1
+	VCVTTPD2DQY  Y1, X1
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y1, Y1
+	VPSLLD       $0x18, Y2, Y2
+	VPSLLD       $0x18, Y3, Y3
+	VPSRLD       $0x08, Y2, Y2
+	VPOR         Y3, Y2, Y2
+	VPSLLD       $0x18, Y4, Y4
+	VPSRLD       $0x08, Y2, Y2
+	VPOR         Y4, Y2, Y2
+	VPSLLD       $0x18, Y1, Y1
+	VPSRLD       $0x08, Y2, Y2
+	VPOR         Y1, Y2, Y2
+	TESTB        DI, DI
+	JNE          by1_stream
+	VMOVDQU      Y2, (AX)(BX*1)
+	JMP          by1_stored
+
+by1_stream:
+	VMOVNTDQ Y2, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func sumInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·sumInt16(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ   (R9), R10
+	VPADDW (R10)(BX*1), Y0, Y0
+	VPADDW 32(R10)(BX*1), Y1, Y1
+	VPADDW 64(R10)(BX*1), Y2, Y2
+	VPADDW 96(R10)(BX*1), Y3, Y3
+	ADDQ   $0x18, R9
+	CMPQ   R9, DX
+	JB     by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ   (R8), R9
+	VPADDW (R9)(BX*1), Y0, Y0
+	ADDQ   $0x18, R8
+	CMPQ   R8, DX
+	JB     by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func prodInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·prodInt16(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMULLW (R10)(BX*1), Y0, Y0
+	VPMULLW 32(R10)(BX*1), Y1, Y1
+	VPMULLW 64(R10)(BX*1), Y2, Y2
+	VPMULLW 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMULLW (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func minInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·minInt16(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMINSW (R10)(BX*1), Y0, Y0
+	VPMINSW 32(R10)(BX*1), Y1, Y1
+	VPMINSW 64(R10)(BX*1), Y2, Y2
+	VPMINSW 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMINSW (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func maxInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·maxInt16(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMAXSW (R10)(BX*1), Y0, Y0
+	VPMAXSW 32(R10)(BX*1), Y1, Y1
+	VPMAXSW 64(R10)(BX*1), Y2, Y2
+	VPMAXSW 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMAXSW (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func avgInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avgInt16(SB), NOSPLIT, $0-72
+	MOVQ         dst+0(FP), AX
+	MOVQ         srcs_base+8(FP), CX
+	MOVQ         srcs_len+16(FP), DX
+	MOVQ         from+32(FP), BX
+	MOVQ         to+40(FP), SI
+	MOVB         stream+56(FP), DI
+	IMUL3Q       $0x18, DX, DX
+	ADDQ         CX, DX
+	MOVQ         divisor+48(FP), R8
+	VXORPS       X0, X0, X0
+	VCVTSI2SDQ   R8, X0, X0
+	VBROADCASTSD X0, Y0
+	LEAQ         -64(SI), R8
+	CMPQ         BX, R8
+	JG           by2_done
+
+by2:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y1
+	VPSLLD  $0x10, Y1, Y2
+	VPSRAD  $0x10, Y2, Y2
+	VPSLLD  $0x00, Y1, Y1
+	VPSRAD  $0x10, Y1, Y1
+	VMOVDQU 32(R10)(BX*1), Y3
+	VPSLLD  $0x10, Y3, Y4
+	VPSRAD  $0x10, Y4, Y4
+	VPSLLD  $0x00, Y3, Y3
+	VPSRAD  $0x10, Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by2_folded
+
+by2_fold:
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y5
+	VPSLLD  $0x10, Y5, Y6
+	VPSRAD  $0x10, Y6, Y6
+	VPSLLD  $0x00, Y5, Y5
+	VPSRAD  $0x10, Y5, Y5
+	VMOVDQU 32(R10)(BX*1), Y7
+	VPSLLD  $0x10, Y7, Y8
+	VPSRAD  $0x10, Y8, Y8
+	VPSLLD  $0x00, Y7, Y7
+	VPSRAD  $0x10, Y7, Y7
+	VPADDD  Y6, Y2, Y2
+	VPADDD  Y5, Y1, Y1
+	VPADDD  Y8, Y4, Y4
+	VPADDD  Y7, Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by2_fold
+
+by2_folded:
+	VEXTRACTI128 $0x01, Y2, X5
+	VCVTDQ2PD    X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VCVTTPD2DQY  Y2, X2
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y2, Y2
+	VEXTRACTI128 $0x01, Y1, X5
+	VCVTDQ2PD    X1, Y1
+	VDIVPD       Y0, Y1, Y1
+	VCVTTPD2DQY  Y1, X1
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y1, Y1
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTDQ2PD    X4, Y4
+	VDIVPD       Y0, Y4, Y4
+	VCVTTPD2DQY  Y4, X4
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y4, Y4
+	VEXTRACTI128 $0x01, Y3, X5
+	VCVTDQ2PD    X3, Y3
+	VDIVPD       Y0, Y3, Y3
+	VCVTTPD2DQY  Y3, X3
+	VCVTDQ2PD    X5, Y5
+	VDIVPD       Y0, Y5, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTI128  $0x01, X5, Y3, Y3
+	VPSLLD       $0x10, Y2, Y2
+	VPSLLD       $0x10, Y1, Y1
+	VPSRLD       $0x10, Y2, Y2
+	VPOR         Y1, Y2, Y2
+	VPSLLD       $0x10, Y4, Y4
+	VPSLLD       $0x10, Y3, Y3
+	VPSRLD       $0x10, Y4, Y4
+	VPOR         Y3, Y4, Y4
+	TESTB        DI, DI
+	JNE          by2_stream
+	VMOVDQU      Y2, (AX)(BX*1)
+	VMOVDQU      Y4, 32(AX)(BX*1)
+	JMP          by2_stored
+
+by2_stream:
+	VMOVNTDQ Y2, (AX)(BX*1)
+	VMOVNTDQ Y4, 32(AX)(BX*1)
+
+by2_stored:
+	ADDQ $0x00000040, BX
+	CMPQ BX, R8
+	JLE  by2
+
+by2_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y1
+	VPSLLD  $0x10, Y1, Y2
+	VPSRAD  $0x10, Y2, Y2
+	VPSLLD  $0x00, Y1, Y1
+	VPSRAD  $0x10, Y1, Y1
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y3
+	VPSLLD  $0x10, Y3, Y4
+	VPSRAD  $0x10, Y4, Y4
+	VPSLLD  $0x00, Y3, Y3
+	VPSRAD  $0x10, Y3, Y3
+	VPADDD  Y4, Y2, Y2
+	VPADDD  Y3, Y1, Y1
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	VEXTRACTI128 $0x01, Y2, X3
+	VCVTDQ2PD    X2, Y2
+	VDIVPD       Y0, Y2, Y2
+	VCVTTPD2DQY  Y2, X2
+	VCVTDQ2PD    X3, Y3
+	VDIVPD       Y0, Y3, Y3
+	VCVTTPD2DQY  Y3, X3
+	VINSERTI128  $0x01, X3, Y2, Y2
+	VEXTRACTI128 $0x01, Y1, X3
+	VCVTDQ2PD    X1, Y1
+	VDIVPD       Y0, Y1, Y1
+	VCVTTPD2DQY  Y1, X1
+	VCVTDQ2PD    X3, Y3
+	VDIVPD       Y0, Y3, Y3
+	VCVTTPD2DQY  Y3, X3
+	VINSERTI128  $0x01, X3, Y1, Y1
+	VPSLLD       $0x10, Y2, Y2
+	VPSLLD       $0x10, Y1, Y1
+	VPSRLD       $0x10, Y2, Y2
+	VPOR         Y1, Y2, Y2
+	TESTB        DI, DI
+	JNE          by1_stream
+	VMOVDQU      Y2, (AX)(BX*1)
+	JMP          by1_stored
+
+by1_stream:
+	VMOVNTDQ Y2, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func sumInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·sumInt32(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ   (R9), R10
+	VPADDD (R10)(BX*1), Y0, Y0
+	VPADDD 32(R10)(BX*1), Y1, Y1
+	VPADDD 64(R10)(BX*1), Y2, Y2
+	VPADDD 96(R10)(BX*1), Y3, Y3
+	ADDQ   $0x18, R9
+	CMPQ   R9, DX
+	JB     by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ   (R8), R9
+	VPADDD (R9)(BX*1), Y0, Y0
+	ADDQ   $0x18, R8
+	CMPQ   R8, DX
+	JB     by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func prodInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·prodInt32(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMULLD (R10)(BX*1), Y0, Y0
+	VPMULLD 32(R10)(BX*1), Y1, Y1
+	VPMULLD 64(R10)(BX*1), Y2, Y2
+	VPMULLD 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMULLD (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func minInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·minInt32(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMINSD (R10)(BX*1), Y0, Y0
+	VPMINSD 32(R10)(BX*1), Y1, Y1
+	VPMINSD 64(R10)(BX*1), Y2, Y2
+	VPMINSD 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMINSD (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func maxInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·maxInt32(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMAXSD (R10)(BX*1), Y0, Y0
+	VPMAXSD 32(R10)(BX*1), Y1, Y1
+	VPMAXSD 64(R10)(BX*1), Y2, Y2
+	VPMAXSD 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMAXSD (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func avgInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avgInt32(SB), NOSPLIT, $0-72
+	MOVQ         dst+0(FP), AX
+	MOVQ         srcs_base+8(FP), CX
+	MOVQ         srcs_len+16(FP), DX
+	MOVQ         from+32(FP), BX
+	MOVQ         to+40(FP), SI
+	MOVB         stream+56(FP), DI
+	IMUL3Q       $0x18, DX, DX
+	ADDQ         CX, DX
+	MOVQ         $0x4330000000000000, R8
+	VMOVQ        R8, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x8000000080000000, R8
+	VMOVQ        R8, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4330000080000000, R8
+	VMOVQ        R8, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4338000000000000, R8
+	VMOVQ        R8, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         divisor+48(FP), R8
+	VXORPS       X4, X4, X4
+	VCVTSI2SDQ   R8, X4, X4
+	VBROADCASTSD X4, Y4
+	MOVQ         $0x3ff0000000000000, R9
+	VMOVQ        R9, X5
+	VPBROADCASTQ X5, Y5
+	VDIVPD       Y4, Y5, Y5
+	LEAQ         -1(R8), R9
+	ANDQ         R8, R9
+	LEAQ         -64(SI), R8
+	CMPQ         BX, R8
+	JG           by2_done
+
+by2:
+	MOVQ     CX, R10
+	MOVQ     (R10), R11
+	VPXOR    (R11)(BX*1), Y1, Y6
+	VPSRLQ   $0x20, Y6, Y7
+	VPBLENDD $0xaa, Y0, Y6, Y6
+	VSUBPD   Y2, Y6, Y6
+	VPBLENDD $0xaa, Y0, Y7, Y7
+	VSUBPD   Y2, Y7, Y7
+	VPXOR    32(R11)(BX*1), Y1, Y8
+	VPSRLQ   $0x20, Y8, Y9
+	VPBLENDD $0xaa, Y0, Y8, Y8
+	VSUBPD   Y2, Y8, Y8
+	VPBLENDD $0xaa, Y0, Y9, Y9
+	VSUBPD   Y2, Y9, Y9
+	ADDQ     $0x18, R10
+	CMPQ     R10, DX
+	JAE      by2_folded
+
+by2_fold:
+	MOVQ     (R10), R11
+	VPXOR    (R11)(BX*1), Y1, Y10
+	VPSRLQ   $0x20, Y10, Y11
+	VPBLENDD $0xaa, Y0, Y10, Y10
+	VSUBPD   Y2, Y10, Y10
+	VPBLENDD $0xaa, Y0, Y11, Y11
+	VSUBPD   Y2, Y11, Y11
+	VPXOR    32(R11)(BX*1), Y1, Y12
+	VPSRLQ   $0x20, Y12, Y13
+	VPBLENDD $0xaa, Y0, Y12, Y12
+	VSUBPD   Y2, Y12, Y12
+	VPBLENDD $0xaa, Y0, Y13, Y13
+	VSUBPD   Y2, Y13, Y13
+	VADDPD   Y10, Y6, Y6
+	VADDPD   Y11, Y7, Y7
+	VADDPD   Y12, Y8, Y8
+	VADDPD   Y13, Y9, Y9
+	ADDQ     $0x18, R10
+	CMPQ     R10, DX
+	JB       by2_fold
+
+by2_folded:
+	TESTQ  R9, R9
+	JE     by2_multiply
+	VDIVPD Y4, Y6, Y6
+	VDIVPD Y4, Y7, Y7
+	VDIVPD Y4, Y8, Y8
+	VDIVPD Y4, Y9, Y9
+	JMP    by2_divided
+
+by2_multiply:
+	VMULPD Y5, Y6, Y6
+	VMULPD Y5, Y7, Y7
+	VMULPD Y5, Y8, Y8
+	VMULPD Y5, Y9, Y9
+
+by2_divided:
+	VROUNDPD $0x0b, Y6, Y6
+	VADDPD   Y3, Y6, Y6
+	VROUNDPD $0x0b, Y7, Y7
+	VADDPD   Y3, Y7, Y7
+	VPSLLQ   $0x20, Y7, Y7
+	VPBLENDD $0xaa, Y7, Y6, Y6
+	VROUNDPD $0x0b, Y8, Y8
+	VADDPD   Y3, Y8, Y8
+	VROUNDPD $0x0b, Y9, Y9
+	VADDPD   Y3, Y9, Y9
+	VPSLLQ   $0x20, Y9, Y9
+	VPBLENDD $0xaa, Y9, Y8, Y8
+	TESTB    DI, DI
+	JNE      by2_stream
+	VMOVDQU  Y6, (AX)(BX*1)
+	VMOVDQU  Y8, 32(AX)(BX*1)
+	JMP      by2_stored
+
+by2_stream:
+	VMOVNTDQ Y6, (AX)(BX*1)
+	VMOVNTDQ Y8, 32(AX)(BX*1)
+
+by2_stored:
+	ADDQ $0x00000040, BX
+	CMPQ BX, R8
+	JLE  by2
+
+by2_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ     CX, R8
+	MOVQ     (R8), R10
+	VPXOR    (R10)(BX*1), Y1, Y6
+	VPSRLQ   $0x20, Y6, Y7
+	VPBLENDD $0xaa, Y0, Y6, Y6
+	VSUBPD   Y2, Y6, Y6
+	VPBLENDD $0xaa, Y0, Y7, Y7
+	VSUBPD   Y2, Y7, Y7
+	ADDQ     $0x18, R8
+	CMPQ     R8, DX
+	JAE      by1_folded
+
+by1_fold:
+	MOVQ     (R8), R10
+	VPXOR    (R10)(BX*1), Y1, Y8
+	VPSRLQ   $0x20, Y8, Y9
+	VPBLENDD $0xaa, Y0, Y8, Y8
+	VSUBPD   Y2, Y8, Y8
+	VPBLENDD $0xaa, Y0, Y9, Y9
+	VSUBPD   Y2, Y9, Y9
+	VADDPD   Y8, Y6, Y6
+	VADDPD   Y9, Y7, Y7
+	ADDQ     $0x18, R8
+	CMPQ     R8, DX
+	JB       by1_fold
+
+by1_folded:
+	TESTQ  R9, R9
+	JE     by1_multiply
+	VDIVPD Y4, Y6, Y6
+	VDIVPD Y4, Y7, Y7
+	JMP    by1_divided
+
+by1_multiply:
+	VMULPD Y5, Y6, Y6
+	VMULPD Y5, Y7, Y7
+
+by1_divided:
+	VROUNDPD $0x0b, Y6, Y6
+	VADDPD   Y3, Y6, Y6
+	VROUNDPD $0x0b, Y7, Y7
+	VADDPD   Y3, Y7, Y7
+	VPSLLQ   $0x20, Y7, Y7
+	VPBLENDD $0xaa, Y7, Y6, Y6
+	TESTB    DI, DI
+	JNE      by1_stream
+	VMOVDQU  Y6, (AX)(BX*1)
+	JMP      by1_stored
+
+by1_stream:
+	VMOVNTDQ Y6, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func minUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·minUint32(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMINUD (R10)(BX*1), Y0, Y0
+	VPMINUD 32(R10)(BX*1), Y1, Y1
+	VPMINUD 64(R10)(BX*1), Y2, Y2
+	VPMINUD 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMINUD (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func maxUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·maxUint32(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
+
+by4:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ    (R9), R10
+	VPMAXUD (R10)(BX*1), Y0, Y0
+	VPMAXUD 32(R10)(BX*1), Y1, Y1
+	VPMAXUD 64(R10)(BX*1), Y2, Y2
+	VPMAXUD 96(R10)(BX*1), Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by4_fold
+
+by4_folded:
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VPMAXUD (R9)(BX*1), Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func avgUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avgUint32(SB), NOSPLIT, $0-72
+	MOVQ         dst+0(FP), AX
+	MOVQ         srcs_base+8(FP), CX
+	MOVQ         srcs_len+16(FP), DX
+	MOVQ         from+32(FP), BX
+	MOVQ         to+40(FP), SI
+	MOVB         stream+56(FP), DI
+	IMUL3Q       $0x18, DX, DX
+	ADDQ         CX, DX
+	MOVQ         $0x4330000000000000, R8
+	VMOVQ        R8, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0000000000000000, R8
+	VMOVQ        R8, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4330000000000000, R8
+	VMOVQ        R8, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4338000000000000, R8
+	VMOVQ        R8, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         divisor+48(FP), R8
+	VXORPS       X4, X4, X4
+	VCVTSI2SDQ   R8, X4, X4
+	VBROADCASTSD X4, Y4
+	MOVQ         $0x3ff0000000000000, R9
+	VMOVQ        R9, X5
+	VPBROADCASTQ X5, Y5
+	VDIVPD       Y4, Y5, Y5
+	LEAQ         -1(R8), R9
+	ANDQ         R8, R9
+	LEAQ         -64(SI), R8
+	CMPQ         BX, R8
+	JG           by2_done
+
+by2:
+	MOVQ     CX, R10
+	MOVQ     (R10), R11
+	VPXOR    (R11)(BX*1), Y1, Y6
+	VPSRLQ   $0x20, Y6, Y7
+	VPBLENDD $0xaa, Y0, Y6, Y6
+	VSUBPD   Y2, Y6, Y6
+	VPBLENDD $0xaa, Y0, Y7, Y7
+	VSUBPD   Y2, Y7, Y7
+	VPXOR    32(R11)(BX*1), Y1, Y8
+	VPSRLQ   $0x20, Y8, Y9
+	VPBLENDD $0xaa, Y0, Y8, Y8
+	VSUBPD   Y2, Y8, Y8
+	VPBLENDD $0xaa, Y0, Y9, Y9
+	VSUBPD   Y2, Y9, Y9
+	ADDQ     $0x18, R10
+	CMPQ     R10, DX
+	JAE      by2_folded
+
+by2_fold:
+	MOVQ     (R10), R11
+	VPXOR    (R11)(BX*1), Y1, Y10
+	VPSRLQ   $0x20, Y10, Y11
+	VPBLENDD $0xaa, Y0, Y10, Y10
+	VSUBPD   Y2, Y10, Y10
+	VPBLENDD $0xaa, Y0, Y11, Y11
+	VSUBPD   Y2, Y11, Y11
+	VPXOR    32(R11)(BX*1), Y1, Y12
+	VPSRLQ   $0x20, Y12, Y13
+	VPBLENDD $0xaa, Y0, Y12, Y12
+	VSUBPD   Y2, Y12, Y12
+	VPBLENDD $0xaa, Y0, Y13, Y13
+	VSUBPD   Y2, Y13, Y13
+	VADDPD   Y10, Y6, Y6
+	VADDPD   Y11, Y7, Y7
+	VADDPD   Y12, Y8, Y8
+	VADDPD   Y13, Y9, Y9
+	ADDQ     $0x18, R10
+	CMPQ     R10, DX
+	JB       by2_fold
+
+by2_folded:
+	TESTQ  R9, R9
+	JE     by2_multiply
+	VDIVPD Y4, Y6, Y6
+	VDIVPD Y4, Y7, Y7
+	VDIVPD Y4, Y8, Y8
+	VDIVPD Y4, Y9, Y9
+	JMP    by2_divided
+
+by2_multiply:
+	VMULPD Y5, Y6, Y6
+	VMULPD Y5, Y7, Y7
+	VMULPD Y5, Y8, Y8
+	VMULPD Y5, Y9, Y9
+
+by2_divided:
+	VROUNDPD $0x0b, Y6, Y6
+	VADDPD   Y3, Y6, Y6
+	VROUNDPD $0x0b, Y7, Y7
+	VADDPD   Y3, Y7, Y7
+	VPSLLQ   $0x20, Y7, Y7
+	VPBLENDD $0xaa, Y7, Y6, Y6
+	VROUNDPD $0x0b, Y8, Y8
+	VADDPD   Y3, Y8, Y8
+	VROUNDPD $0x0b, Y9, Y9
+	VADDPD   Y3, Y9, Y9
+	VPSLLQ   $0x20, Y9, Y9
+	VPBLENDD $0xaa, Y9, Y8, Y8
+	TESTB    DI, DI
+	JNE      by2_stream
+	VMOVDQU  Y6, (AX)(BX*1)
+	VMOVDQU  Y8, 32(AX)(BX*1)
+	JMP      by2_stored
+
+by2_stream:
+	VMOVNTDQ Y6, (AX)(BX*1)
+	VMOVNTDQ Y8, 32(AX)(BX*1)
+
+by2_stored:
+	ADDQ $0x00000040, BX
+	CMPQ BX, R8
+	JLE  by2
+
+by2_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ     CX, R8
+	MOVQ     (R8), R10
+	VPXOR    (R10)(BX*1), Y1, Y6
+	VPSRLQ   $0x20, Y6, Y7
+	VPBLENDD $0xaa, Y0, Y6, Y6
+	VSUBPD   Y2, Y6, Y6
+	VPBLENDD $0xaa, Y0, Y7, Y7
+	VSUBPD   Y2, Y7, Y7
+	ADDQ     $0x18, R8
+	CMPQ     R8, DX
+	JAE      by1_folded
+
+by1_fold:
+	MOVQ     (R8), R10
+	VPXOR    (R10)(BX*1), Y1, Y8
+	VPSRLQ   $0x20, Y8, Y9
+	VPBLENDD $0xaa, Y0, Y8, Y8
+	VSUBPD   Y2, Y8, Y8
+	VPBLENDD $0xaa, Y0, Y9, Y9
+	VSUBPD   Y2, Y9, Y9
+	VADDPD   Y8, Y6, Y6
+	VADDPD   Y9, Y7, Y7
+	ADDQ     $0x18, R8
+	CMPQ     R8, DX
+	JB       by1_fold
+
+by1_folded:
+	TESTQ  R9, R9
+	JE     by1_multiply
+	VDIVPD Y4, Y6, Y6
+	VDIVPD Y4, Y7, Y7
+	JMP    by1_divided
+
+by1_multiply:
+	VMULPD Y5, Y6, Y6
+	VMULPD Y5, Y7, Y7
+
+by1_divided:
+	VROUNDPD $0x0b, Y6, Y6
+	VADDPD   Y3, Y6, Y6
+	VROUNDPD $0x0b, Y7, Y7
+	VADDPD   Y3, Y7, Y7
+	VPSLLQ   $0x20, Y7, Y7
+	VPBLENDD $0xaa, Y7, Y6, Y6
+	TESTB    DI, DI
+	JNE      by1_stream
+	VMOVDQU  Y6, (AX)(BX*1)
+	JMP      by1_stored
+
+by1_stream:
+	VMOVNTDQ Y6, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func sumInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·sumInt64(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
 	MOVB   stream+56(FP), DI
 	IMUL3Q $0x18, DX, DX
 	ADDQ   CX, DX
@@ -4004,6 +3221,7 @@ by1_stored:
 	JLE  by1
 
 by1_done:
+	MOVQ  BX, ret+64(FP)
 	TESTB DI, DI
 	JE    return
 	SFENCE
@@ -4012,15 +3230,14 @@ return:
 	VZEROUPPER
 	RET
 
-// func prodInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func prodInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·prodInt64(SB), NOSPLIT, $0-57
+TEXT ·prodInt64(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
 	MOVQ   srcs_len+16(FP), DX
 	MOVQ   from+32(FP), BX
 	MOVQ   to+40(FP), SI
-	MOVQ   divisor+48(FP), DI
 	MOVB   stream+56(FP), DI
 	IMUL3Q $0x18, DX, DX
 	ADDQ   CX, DX
@@ -4144,6 +3361,7 @@ by1_stored:
 	JLE  by1
 
 by1_done:
+	MOVQ  BX, ret+64(FP)
 	TESTB DI, DI
 	JE    return
 	SFENCE
@@ -4152,15 +3370,14 @@ return:
 	VZEROUPPER
 	RET
 
-// func minInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func minInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·minInt64(SB), NOSPLIT, $0-57
+TEXT ·minInt64(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
 	MOVQ   srcs_len+16(FP), DX
 	MOVQ   from+32(FP), BX
 	MOVQ   to+40(FP), SI
-	MOVQ   divisor+48(FP), DI
 	MOVB   stream+56(FP), DI
 	IMUL3Q $0x18, DX, DX
 	ADDQ   CX, DX
@@ -4254,6 +3471,7 @@ by1_stored:
 	JLE  by1
 
 by1_done:
+	MOVQ  BX, ret+64(FP)
 	TESTB DI, DI
 	JE    return
 	SFENCE
@@ -4262,15 +3480,14 @@ return:
 	VZEROUPPER
 	RET
 
-// func maxInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func maxInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·maxInt64(SB), NOSPLIT, $0-57
+TEXT ·maxInt64(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
 	MOVQ         srcs_len+16(FP), DX
 	MOVQ         from+32(FP), BX
 	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
 	MOVB         stream+56(FP), DI
 	IMUL3Q       $0x18, DX, DX
 	ADDQ         CX, DX
@@ -4372,6 +3589,7 @@ by1_stored:
 	JLE  by1
 
 by1_done:
+	MOVQ  BX, ret+64(FP)
 	TESTB DI, DI
 	JE    return
 	SFENCE
@@ -4380,255 +3598,14 @@ return:
 	VZEROUPPER
 	RET
 
-// func sumUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func minUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·sumUint64(SB), NOSPLIT, $0-57
-	MOVQ   dst+0(FP), AX
-	MOVQ   srcs_base+8(FP), CX
-	MOVQ   srcs_len+16(FP), DX
-	MOVQ   from+32(FP), BX
-	MOVQ   to+40(FP), SI
-	MOVQ   divisor+48(FP), DI
-	MOVB   stream+56(FP), DI
-	IMUL3Q $0x18, DX, DX
-	ADDQ   CX, DX
-	LEAQ   -128(SI), R8
-	CMPQ   BX, R8
-	JG     by4_done
-
-by4:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y0
-	VMOVDQU 32(R10)(BX*1), Y1
-	VMOVDQU 64(R10)(BX*1), Y2
-	VMOVDQU 96(R10)(BX*1), Y3
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ   (R9), R10
-	VPADDQ (R10)(BX*1), Y0, Y0
-	VPADDQ 32(R10)(BX*1), Y1, Y1
-	VPADDQ 64(R10)(BX*1), Y2, Y2
-	VPADDQ 96(R10)(BX*1), Y3, Y3
-	ADDQ   $0x18, R9
-	CMPQ   R9, DX
-	JB     by4_fold
-
-by4_folded:
-	TESTB   DI, DI
-	JNE     by4_stream
-	VMOVDQU Y0, (AX)(BX*1)
-	VMOVDQU Y1, 32(AX)(BX*1)
-	VMOVDQU Y2, 64(AX)(BX*1)
-	VMOVDQU Y3, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y0, (AX)(BX*1)
-	VMOVNTDQ Y1, 32(AX)(BX*1)
-	VMOVNTDQ Y2, 64(AX)(BX*1)
-	VMOVNTDQ Y3, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R8
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R8
-	MOVQ    (R8), R9
-	VMOVDQU (R9)(BX*1), Y0
-	ADDQ    $0x18, R8
-	CMPQ    R8, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ   (R8), R9
-	VPADDQ (R9)(BX*1), Y0, Y0
-	ADDQ   $0x18, R8
-	CMPQ   R8, DX
-	JB     by1_fold
-
-by1_folded:
-	TESTB   DI, DI
-	JNE     by1_stream
-	VMOVDQU Y0, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y0, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func prodUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·prodUint64(SB), NOSPLIT, $0-57
-	MOVQ   dst+0(FP), AX
-	MOVQ   srcs_base+8(FP), CX
-	MOVQ   srcs_len+16(FP), DX
-	MOVQ   from+32(FP), BX
-	MOVQ   to+40(FP), SI
-	MOVQ   divisor+48(FP), DI
-	MOVB   stream+56(FP), DI
-	IMUL3Q $0x18, DX, DX
-	ADDQ   CX, DX
-	LEAQ   -128(SI), R8
-	CMPQ   BX, R8
-	JG     by4_done
-
-by4:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y0
-	VMOVDQU 32(R10)(BX*1), Y1
-	VMOVDQU 64(R10)(BX*1), Y2
-	VMOVDQU 96(R10)(BX*1), Y3
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by4_folded
-
-by4_fold:
-	MOVQ     (R9), R10
-	VMOVDQU  (R10)(BX*1), Y4
-	VPSRLQ   $0x20, Y0, Y5
-	VPMULUDQ Y4, Y5, Y5
-	VPSRLQ   $0x20, Y4, Y6
-	VPMULUDQ Y0, Y6, Y6
-	VPADDQ   Y6, Y5, Y5
-	VPSLLQ   $0x20, Y5, Y5
-	VPMULUDQ Y4, Y0, Y0
-	VPADDQ   Y5, Y0, Y0
-	VMOVDQU  32(R10)(BX*1), Y4
-	VPSRLQ   $0x20, Y1, Y5
-	VPMULUDQ Y4, Y5, Y5
-	VPSRLQ   $0x20, Y4, Y6
-	VPMULUDQ Y1, Y6, Y6
-	VPADDQ   Y6, Y5, Y5
-	VPSLLQ   $0x20, Y5, Y5
-	VPMULUDQ Y4, Y1, Y1
-	VPADDQ   Y5, Y1, Y1
-	VMOVDQU  64(R10)(BX*1), Y4
-	VPSRLQ   $0x20, Y2, Y5
-	VPMULUDQ Y4, Y5, Y5
-	VPSRLQ   $0x20, Y4, Y6
-	VPMULUDQ Y2, Y6, Y6
-	VPADDQ   Y6, Y5, Y5
-	VPSLLQ   $0x20, Y5, Y5
-	VPMULUDQ Y4, Y2, Y2
-	VPADDQ   Y5, Y2, Y2
-	VMOVDQU  96(R10)(BX*1), Y4
-	VPSRLQ   $0x20, Y3, Y5
-	VPMULUDQ Y4, Y5, Y5
-	VPSRLQ   $0x20, Y4, Y6
-	VPMULUDQ Y3, Y6, Y6
-	VPADDQ   Y6, Y5, Y5
-	VPSLLQ   $0x20, Y5, Y5
-	VPMULUDQ Y4, Y3, Y3
-	VPADDQ   Y5, Y3, Y3
-	ADDQ     $0x18, R9
-	CMPQ     R9, DX
-	JB       by4_fold
-
-by4_folded:
-	TESTB   DI, DI
-	JNE     by4_stream
-	VMOVDQU Y0, (AX)(BX*1)
-	VMOVDQU Y1, 32(AX)(BX*1)
-	VMOVDQU Y2, 64(AX)(BX*1)
-	VMOVDQU Y3, 96(AX)(BX*1)
-	JMP     by4_stored
-
-by4_stream:
-	VMOVNTDQ Y0, (AX)(BX*1)
-	VMOVNTDQ Y1, 32(AX)(BX*1)
-	VMOVNTDQ Y2, 64(AX)(BX*1)
-	VMOVNTDQ Y3, 96(AX)(BX*1)
-
-by4_stored:
-	ADDQ $0x00000080, BX
-	CMPQ BX, R8
-	JLE  by4
-
-by4_done:
-	LEAQ -32(SI), SI
-	CMPQ BX, SI
-	JG   by1_done
-
-by1:
-	MOVQ    CX, R8
-	MOVQ    (R8), R9
-	VMOVDQU (R9)(BX*1), Y0
-	ADDQ    $0x18, R8
-	CMPQ    R8, DX
-	JAE     by1_folded
-
-by1_fold:
-	MOVQ     (R8), R9
-	VMOVDQU  (R9)(BX*1), Y1
-	VPSRLQ   $0x20, Y0, Y2
-	VPMULUDQ Y1, Y2, Y2
-	VPSRLQ   $0x20, Y1, Y3
-	VPMULUDQ Y0, Y3, Y3
-	VPADDQ   Y3, Y2, Y2
-	VPSLLQ   $0x20, Y2, Y2
-	VPMULUDQ Y1, Y0, Y0
-	VPADDQ   Y2, Y0, Y0
-	ADDQ     $0x18, R8
-	CMPQ     R8, DX
-	JB       by1_fold
-
-by1_folded:
-	TESTB   DI, DI
-	JNE     by1_stream
-	VMOVDQU Y0, (AX)(BX*1)
-	JMP     by1_stored
-
-by1_stream:
-	VMOVNTDQ Y0, (AX)(BX*1)
-
-by1_stored:
-	ADDQ $0x00000020, BX
-	CMPQ BX, SI
-	JLE  by1
-
-by1_done:
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
-	VZEROUPPER
-	RET
-
-// func minUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·minUint64(SB), NOSPLIT, $0-57
+TEXT ·minUint64(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
 	MOVQ         srcs_len+16(FP), DX
 	MOVQ         from+32(FP), BX
 	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
 	MOVB         stream+56(FP), DI
 	IMUL3Q       $0x18, DX, DX
 	ADDQ         CX, DX
@@ -4730,6 +3707,7 @@ by1_stored:
 	JLE  by1
 
 by1_done:
+	MOVQ  BX, ret+64(FP)
 	TESTB DI, DI
 	JE    return
 	SFENCE
@@ -4738,15 +3716,14 @@ return:
 	VZEROUPPER
 	RET
 
-// func maxUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func maxUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·maxUint64(SB), NOSPLIT, $0-57
+TEXT ·maxUint64(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
 	MOVQ         srcs_len+16(FP), DX
 	MOVQ         from+32(FP), BX
 	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
 	MOVB         stream+56(FP), DI
 	IMUL3Q       $0x18, DX, DX
 	ADDQ         CX, DX
@@ -4848,6 +3825,7 @@ by1_stored:
 	JLE  by1
 
 by1_done:
+	MOVQ  BX, ret+64(FP)
 	TESTB DI, DI
 	JE    return
 	SFENCE
@@ -4856,72 +3834,60 @@ return:
 	VZEROUPPER
 	RET
 
-// func sumFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·sumFloat32(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
+// func sumFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, MMX+
+TEXT ·sumFloat32(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
 
 by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JAE     by4_folded
 
 by4_fold:
-	MOVQ   (R10), R11
-	VADDPS (R11)(BX*1), Y1, Y1
-	VADDPS 32(R11)(BX*1), Y2, Y2
-	VADDPS 64(R11)(BX*1), Y3, Y3
-	VADDPS 96(R11)(BX*1), Y4, Y4
-	ADDQ   $0x18, R10
-	CMPQ   R10, DX
+	MOVQ   (R9), R10
+	VADDPS (R10)(BX*1), Y0, Y0
+	VADDPS 32(R10)(BX*1), Y1, Y1
+	VADDPS 64(R10)(BX*1), Y2, Y2
+	VADDPS 96(R10)(BX*1), Y3, Y3
+	ADDQ   $0x18, R9
+	CMPQ   R9, DX
 	JB     by4_fold
 
 by4_folded:
-	CMPQ   DI, $0x01
-	JE     by4_divided
-	VDIVPS Y0, Y1, Y1
-	VDIVPS Y0, Y2, Y2
-	VDIVPS Y0, Y3, Y3
-	VDIVPS Y0, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
 	JMP     by4_stored
 
 by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
 
 by4_stored:
 	ADDQ $0x00000080, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by4
 
 by4_done:
@@ -4930,33 +3896,28 @@ by4_done:
 	JG   by1_done
 
 by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JAE     by1_folded
 
 by1_fold:
-	MOVQ   (R9), R10
-	VADDPS (R10)(BX*1), Y1, Y1
-	ADDQ   $0x18, R9
-	CMPQ   R9, DX
+	MOVQ   (R8), R9
+	VADDPS (R9)(BX*1), Y0, Y0
+	ADDQ   $0x18, R8
+	CMPQ   R8, DX
 	JB     by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y0, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
+	VMOVDQU Y0, (AX)(BX*1)
 	JMP     by1_stored
 
 by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
 
 by1_stored:
 	ADDQ $0x00000020, BX
@@ -4964,7 +3925,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -4972,72 +3934,60 @@ return:
 	VZEROUPPER
 	RET
 
-// func prodFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·prodFloat32(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
+// func prodFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, MMX+
+TEXT ·prodFloat32(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
 
 by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JAE     by4_folded
 
 by4_fold:
-	MOVQ   (R10), R11
-	VMULPS (R11)(BX*1), Y1, Y1
-	VMULPS 32(R11)(BX*1), Y2, Y2
-	VMULPS 64(R11)(BX*1), Y3, Y3
-	VMULPS 96(R11)(BX*1), Y4, Y4
-	ADDQ   $0x18, R10
-	CMPQ   R10, DX
+	MOVQ   (R9), R10
+	VMULPS (R10)(BX*1), Y0, Y0
+	VMULPS 32(R10)(BX*1), Y1, Y1
+	VMULPS 64(R10)(BX*1), Y2, Y2
+	VMULPS 96(R10)(BX*1), Y3, Y3
+	ADDQ   $0x18, R9
+	CMPQ   R9, DX
 	JB     by4_fold
 
 by4_folded:
-	CMPQ   DI, $0x01
-	JE     by4_divided
-	VDIVPS Y0, Y1, Y1
-	VDIVPS Y0, Y2, Y2
-	VDIVPS Y0, Y3, Y3
-	VDIVPS Y0, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
 	JMP     by4_stored
 
 by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
 
 by4_stored:
 	ADDQ $0x00000080, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by4
 
 by4_done:
@@ -5046,33 +3996,28 @@ by4_done:
 	JG   by1_done
 
 by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JAE     by1_folded
 
 by1_fold:
-	MOVQ   (R9), R10
-	VMULPS (R10)(BX*1), Y1, Y1
-	ADDQ   $0x18, R9
-	CMPQ   R9, DX
+	MOVQ   (R8), R9
+	VMULPS (R9)(BX*1), Y0, Y0
+	ADDQ   $0x18, R8
+	CMPQ   R8, DX
 	JB     by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y0, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
+	VMOVDQU Y0, (AX)(BX*1)
 	JMP     by1_stored
 
 by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
 
 by1_stored:
 	ADDQ $0x00000020, BX
@@ -5080,7 +4025,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -5088,84 +4034,72 @@ return:
 	VZEROUPPER
 	RET
 
-// func minFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·minFloat32(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
+// func minFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, MMX+
+TEXT ·minFloat32(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
 
 by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JAE     by4_folded
 
 by4_fold:
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y5
-	VMINPS  Y1, Y5, Y6
-	VMINPS  Y5, Y1, Y1
-	VORPS   Y6, Y1, Y1
-	VMOVDQU 32(R11)(BX*1), Y5
-	VMINPS  Y2, Y5, Y6
-	VMINPS  Y5, Y2, Y2
-	VORPS   Y6, Y2, Y2
-	VMOVDQU 64(R11)(BX*1), Y5
-	VMINPS  Y3, Y5, Y6
-	VMINPS  Y5, Y3, Y3
-	VORPS   Y6, Y3, Y3
-	VMOVDQU 96(R11)(BX*1), Y5
-	VMINPS  Y4, Y5, Y6
-	VMINPS  Y5, Y4, Y4
-	VORPS   Y6, Y4, Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y4
+	VMINPS  Y0, Y4, Y5
+	VMINPS  Y4, Y0, Y0
+	VORPS   Y5, Y0, Y0
+	VMOVDQU 32(R10)(BX*1), Y4
+	VMINPS  Y1, Y4, Y5
+	VMINPS  Y4, Y1, Y1
+	VORPS   Y5, Y1, Y1
+	VMOVDQU 64(R10)(BX*1), Y4
+	VMINPS  Y2, Y4, Y5
+	VMINPS  Y4, Y2, Y2
+	VORPS   Y5, Y2, Y2
+	VMOVDQU 96(R10)(BX*1), Y4
+	VMINPS  Y3, Y4, Y5
+	VMINPS  Y4, Y3, Y3
+	VORPS   Y5, Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JB      by4_fold
 
 by4_folded:
-	CMPQ   DI, $0x01
-	JE     by4_divided
-	VDIVPS Y0, Y1, Y1
-	VDIVPS Y0, Y2, Y2
-	VDIVPS Y0, Y3, Y3
-	VDIVPS Y0, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
 	JMP     by4_stored
 
 by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
 
 by4_stored:
 	ADDQ $0x00000080, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by4
 
 by4_done:
@@ -5174,36 +4108,31 @@ by4_done:
 	JG   by1_done
 
 by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JAE     by1_folded
 
 by1_fold:
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y2
-	VMINPS  Y1, Y2, Y3
-	VMINPS  Y2, Y1, Y1
-	VORPS   Y3, Y1, Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y1
+	VMINPS  Y0, Y1, Y2
+	VMINPS  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JB      by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y0, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
+	VMOVDQU Y0, (AX)(BX*1)
 	JMP     by1_stored
 
 by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
 
 by1_stored:
 	ADDQ $0x00000020, BX
@@ -5211,7 +4140,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -5219,75 +4149,198 @@ return:
 	VZEROUPPER
 	RET
 
-// func maxFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func maxFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·maxFloat32(SB), NOSPLIT, $0-57
+TEXT ·maxFloat32(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
 	MOVQ         srcs_len+16(FP), DX
 	MOVQ         from+32(FP), BX
 	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
+	MOVB         stream+56(FP), DI
 	IMUL3Q       $0x18, DX, DX
 	ADDQ         CX, DX
-	MOVQ         $0x8000000080000000, R9
-	VMOVQ        R9, X0
+	MOVQ         $0x8000000080000000, R8
+	VMOVQ        R8, X0
 	VPBROADCASTQ X0, Y0
-	VXORPS       X1, X1, X1
-	VCVTSI2SSQ   DI, X1, X1
-	VBROADCASTSS X1, Y1
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
+	LEAQ         -128(SI), R8
+	CMPQ         BX, R8
 	JG           by4_done
 
 by4:
-	MOVQ  CX, R10
-	MOVQ  (R10), R11
-	VPXOR (R11)(BX*1), Y0, Y2
-	VPXOR 32(R11)(BX*1), Y0, Y3
-	VPXOR 64(R11)(BX*1), Y0, Y4
-	VPXOR 96(R11)(BX*1), Y0, Y5
-	ADDQ  $0x18, R10
-	CMPQ  R10, DX
+	MOVQ  CX, R9
+	MOVQ  (R9), R10
+	VPXOR (R10)(BX*1), Y0, Y1
+	VPXOR 32(R10)(BX*1), Y0, Y2
+	VPXOR 64(R10)(BX*1), Y0, Y3
+	VPXOR 96(R10)(BX*1), Y0, Y4
+	ADDQ  $0x18, R9
+	CMPQ  R9, DX
 	JAE   by4_folded
 
 by4_fold:
-	MOVQ   (R10), R11
-	VPXOR  (R11)(BX*1), Y0, Y6
-	VPXOR  32(R11)(BX*1), Y0, Y7
-	VPXOR  64(R11)(BX*1), Y0, Y8
-	VPXOR  96(R11)(BX*1), Y0, Y9
-	VMINPS Y2, Y6, Y10
+	MOVQ   (R9), R10
+	VPXOR  (R10)(BX*1), Y0, Y5
+	VPXOR  32(R10)(BX*1), Y0, Y6
+	VPXOR  64(R10)(BX*1), Y0, Y7
+	VPXOR  96(R10)(BX*1), Y0, Y8
+	VMINPS Y1, Y5, Y9
+	VMINPS Y5, Y1, Y1
+	VORPS  Y9, Y1, Y1
+	VMINPS Y2, Y6, Y5
 	VMINPS Y6, Y2, Y2
-	VORPS  Y10, Y2, Y2
-	VMINPS Y3, Y7, Y6
+	VORPS  Y5, Y2, Y2
+	VMINPS Y3, Y7, Y5
 	VMINPS Y7, Y3, Y3
-	VORPS  Y6, Y3, Y3
-	VMINPS Y4, Y8, Y6
+	VORPS  Y5, Y3, Y3
+	VMINPS Y4, Y8, Y5
 	VMINPS Y8, Y4, Y4
-	VORPS  Y6, Y4, Y4
-	VMINPS Y5, Y9, Y6
-	VMINPS Y9, Y5, Y5
-	VORPS  Y6, Y5, Y5
+	VORPS  Y5, Y4, Y4
+	ADDQ   $0x18, R9
+	CMPQ   R9, DX
+	JB     by4_fold
+
+by4_folded:
+	VPXOR   Y0, Y1, Y1
+	VPXOR   Y0, Y2, Y2
+	VPXOR   Y0, Y3, Y3
+	VPXOR   Y0, Y4, Y4
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y1, (AX)(BX*1)
+	VMOVDQU Y2, 32(AX)(BX*1)
+	VMOVDQU Y3, 64(AX)(BX*1)
+	VMOVDQU Y4, 96(AX)(BX*1)
+	JMP     by4_stored
+
+by4_stream:
+	VMOVNTDQ Y1, (AX)(BX*1)
+	VMOVNTDQ Y2, 32(AX)(BX*1)
+	VMOVNTDQ Y3, 64(AX)(BX*1)
+	VMOVNTDQ Y4, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ  CX, R8
+	MOVQ  (R8), R9
+	VPXOR (R9)(BX*1), Y0, Y1
+	ADDQ  $0x18, R8
+	CMPQ  R8, DX
+	JAE   by1_folded
+
+by1_fold:
+	MOVQ   (R8), R9
+	VPXOR  (R9)(BX*1), Y0, Y2
+	VMINPS Y1, Y2, Y3
+	VMINPS Y2, Y1, Y1
+	VORPS  Y3, Y1, Y1
+	ADDQ   $0x18, R8
+	CMPQ   R8, DX
+	JB     by1_fold
+
+by1_folded:
+	VPXOR   Y0, Y1, Y1
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y1, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y1, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func avgFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·avgFloat32(SB), NOSPLIT, $0-72
+	MOVQ         dst+0(FP), AX
+	MOVQ         srcs_base+8(FP), CX
+	MOVQ         srcs_len+16(FP), DX
+	MOVQ         from+32(FP), BX
+	MOVQ         to+40(FP), SI
+	MOVB         stream+56(FP), DI
+	IMUL3Q       $0x18, DX, DX
+	ADDQ         CX, DX
+	MOVQ         divisor+48(FP), R8
+	VXORPS       X0, X0, X0
+	VCVTSI2SSQ   R8, X0, X0
+	VBROADCASTSS X0, Y0
+	MOVQ         $0x3f8000003f800000, R9
+	VMOVQ        R9, X1
+	VPBROADCASTQ X1, Y1
+	VDIVPS       Y0, Y1, Y1
+	LEAQ         -1(R8), R9
+	ANDQ         R8, R9
+	LEAQ         -128(SI), R8
+	CMPQ         BX, R8
+	JG           by4_done
+
+by4:
+	MOVQ    CX, R10
+	MOVQ    (R10), R11
+	VMOVDQU (R11)(BX*1), Y2
+	VMOVDQU 32(R11)(BX*1), Y3
+	VMOVDQU 64(R11)(BX*1), Y4
+	VMOVDQU 96(R11)(BX*1), Y5
+	ADDQ    $0x18, R10
+	CMPQ    R10, DX
+	JAE     by4_folded
+
+by4_fold:
+	MOVQ   (R10), R11
+	VADDPS (R11)(BX*1), Y2, Y2
+	VADDPS 32(R11)(BX*1), Y3, Y3
+	VADDPS 64(R11)(BX*1), Y4, Y4
+	VADDPS 96(R11)(BX*1), Y5, Y5
 	ADDQ   $0x18, R10
 	CMPQ   R10, DX
 	JB     by4_fold
 
 by4_folded:
-	VPXOR  Y0, Y2, Y2
-	VPXOR  Y0, Y3, Y3
-	VPXOR  Y0, Y4, Y4
-	VPXOR  Y0, Y5, Y5
-	CMPQ   DI, $0x01
-	JE     by4_divided
-	VDIVPS Y1, Y2, Y2
-	VDIVPS Y1, Y3, Y3
-	VDIVPS Y1, Y4, Y4
-	VDIVPS Y1, Y5, Y5
+	VADDPS Y3, Y2, Y6
+	VADDPS Y4, Y6, Y6
+	VADDPS Y5, Y6, Y6
+	VSUBPS Y6, Y6, Y6
+	VPTEST Y6, Y6
+	JNE    stop
+	TESTQ  R9, R9
+	JE     by4_multiply
+	VDIVPS Y0, Y2, Y2
+	VDIVPS Y0, Y3, Y3
+	VDIVPS Y0, Y4, Y4
+	VDIVPS Y0, Y5, Y5
+	JMP    by4_divided
+
+by4_multiply:
+	VMULPS Y1, Y2, Y2
+	VMULPS Y1, Y3, Y3
+	VMULPS Y1, Y4, Y4
+	VMULPS Y1, Y5, Y5
 
 by4_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by4_stream
 	VMOVDQU Y2, (AX)(BX*1)
 	VMOVDQU Y3, 32(AX)(BX*1)
@@ -5303,7 +4356,7 @@ by4_stream:
 
 by4_stored:
 	ADDQ $0x00000080, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by4
 
 by4_done:
@@ -5312,31 +4365,34 @@ by4_done:
 	JG   by1_done
 
 by1:
-	MOVQ  CX, R9
-	MOVQ  (R9), R10
-	VPXOR (R10)(BX*1), Y0, Y2
-	ADDQ  $0x18, R9
-	CMPQ  R9, DX
-	JAE   by1_folded
+	MOVQ    CX, R8
+	MOVQ    (R8), R10
+	VMOVDQU (R10)(BX*1), Y2
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
 
 by1_fold:
-	MOVQ   (R9), R10
-	VPXOR  (R10)(BX*1), Y0, Y3
-	VMINPS Y2, Y3, Y4
-	VMINPS Y3, Y2, Y2
-	VORPS  Y4, Y2, Y2
-	ADDQ   $0x18, R9
-	CMPQ   R9, DX
+	MOVQ   (R8), R10
+	VADDPS (R10)(BX*1), Y2, Y2
+	ADDQ   $0x18, R8
+	CMPQ   R8, DX
 	JB     by1_fold
 
 by1_folded:
-	VPXOR  Y0, Y2, Y2
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y1, Y2, Y2
+	VSUBPS Y2, Y2, Y3
+	VPTEST Y3, Y3
+	JNE    stop
+	TESTQ  R9, R9
+	JE     by1_multiply
+	VDIVPS Y0, Y2, Y2
+	JMP    by1_divided
+
+by1_multiply:
+	VMULPS Y1, Y2, Y2
 
 by1_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by1_stream
 	VMOVDQU Y2, (AX)(BX*1)
 	JMP     by1_stored
@@ -5350,7 +4406,9 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+stop:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -5358,72 +4416,60 @@ return:
 	VZEROUPPER
 	RET
 
-// func sumFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·sumFloat64(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DI, X0, X0
-	VBROADCASTSD X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
+// func sumFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, MMX+
+TEXT ·sumFloat64(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
 
 by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JAE     by4_folded
 
 by4_fold:
-	MOVQ   (R10), R11
-	VADDPD (R11)(BX*1), Y1, Y1
-	VADDPD 32(R11)(BX*1), Y2, Y2
-	VADDPD 64(R11)(BX*1), Y3, Y3
-	VADDPD 96(R11)(BX*1), Y4, Y4
-	ADDQ   $0x18, R10
-	CMPQ   R10, DX
+	MOVQ   (R9), R10
+	VADDPD (R10)(BX*1), Y0, Y0
+	VADDPD 32(R10)(BX*1), Y1, Y1
+	VADDPD 64(R10)(BX*1), Y2, Y2
+	VADDPD 96(R10)(BX*1), Y3, Y3
+	ADDQ   $0x18, R9
+	CMPQ   R9, DX
 	JB     by4_fold
 
 by4_folded:
-	CMPQ   DI, $0x01
-	JE     by4_divided
-	VDIVPD Y0, Y1, Y1
-	VDIVPD Y0, Y2, Y2
-	VDIVPD Y0, Y3, Y3
-	VDIVPD Y0, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
 	JMP     by4_stored
 
 by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
 
 by4_stored:
 	ADDQ $0x00000080, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by4
 
 by4_done:
@@ -5432,33 +4478,28 @@ by4_done:
 	JG   by1_done
 
 by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JAE     by1_folded
 
 by1_fold:
-	MOVQ   (R9), R10
-	VADDPD (R10)(BX*1), Y1, Y1
-	ADDQ   $0x18, R9
-	CMPQ   R9, DX
+	MOVQ   (R8), R9
+	VADDPD (R9)(BX*1), Y0, Y0
+	ADDQ   $0x18, R8
+	CMPQ   R8, DX
 	JB     by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPD Y0, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
+	VMOVDQU Y0, (AX)(BX*1)
 	JMP     by1_stored
 
 by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
 
 by1_stored:
 	ADDQ $0x00000020, BX
@@ -5466,7 +4507,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -5474,72 +4516,60 @@ return:
 	VZEROUPPER
 	RET
 
-// func prodFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·prodFloat64(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DI, X0, X0
-	VBROADCASTSD X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
+// func prodFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, MMX+
+TEXT ·prodFloat64(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
 
 by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JAE     by4_folded
 
 by4_fold:
-	MOVQ   (R10), R11
-	VMULPD (R11)(BX*1), Y1, Y1
-	VMULPD 32(R11)(BX*1), Y2, Y2
-	VMULPD 64(R11)(BX*1), Y3, Y3
-	VMULPD 96(R11)(BX*1), Y4, Y4
-	ADDQ   $0x18, R10
-	CMPQ   R10, DX
+	MOVQ   (R9), R10
+	VMULPD (R10)(BX*1), Y0, Y0
+	VMULPD 32(R10)(BX*1), Y1, Y1
+	VMULPD 64(R10)(BX*1), Y2, Y2
+	VMULPD 96(R10)(BX*1), Y3, Y3
+	ADDQ   $0x18, R9
+	CMPQ   R9, DX
 	JB     by4_fold
 
 by4_folded:
-	CMPQ   DI, $0x01
-	JE     by4_divided
-	VDIVPD Y0, Y1, Y1
-	VDIVPD Y0, Y2, Y2
-	VDIVPD Y0, Y3, Y3
-	VDIVPD Y0, Y4, Y4
-
-by4_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by4_stream
-	VMOVDQU Y1, (AX)(BX*1)
-	VMOVDQU Y2, 32(AX)(BX*1)
-	VMOVDQU Y3, 64(AX)(BX*1)
-	VMOVDQU Y4, 96(AX)(BX*1)
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
 	JMP     by4_stored
 
 by4_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y2, 32(AX)(BX*1)
-	VMOVNTDQ Y3, 64(AX)(BX*1)
-	VMOVNTDQ Y4, 96(AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
 
 by4_stored:
 	ADDQ $0x00000080, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by4
 
 by4_done:
@@ -5548,33 +4578,28 @@ by4_done:
 	JG   by1_done
 
 by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JAE     by1_folded
 
 by1_fold:
-	MOVQ   (R9), R10
-	VMULPD (R10)(BX*1), Y1, Y1
-	ADDQ   $0x18, R9
-	CMPQ   R9, DX
+	MOVQ   (R8), R9
+	VMULPD (R9)(BX*1), Y0, Y0
+	ADDQ   $0x18, R8
+	CMPQ   R8, DX
 	JB     by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPD Y0, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by1_stream
-	VMOVDQU Y1, (AX)(BX*1)
+	VMOVDQU Y0, (AX)(BX*1)
 	JMP     by1_stored
 
 by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
 
 by1_stored:
 	ADDQ $0x00000020, BX
@@ -5582,7 +4607,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -5590,68 +4616,178 @@ return:
 	VZEROUPPER
 	RET
 
-// func minFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
-// Requires: AVX, AVX2, MMX+
-TEXT ·minFloat64(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SDQ   DI, X0, X0
-	VBROADCASTSD X0, Y0
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
-	JG           by4_done
+// func minFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, MMX+
+TEXT ·minFloat64(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -128(SI), R8
+	CMPQ   BX, R8
+	JG     by4_done
 
 by4:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y1
-	VMOVDQU 32(R11)(BX*1), Y2
-	VMOVDQU 64(R11)(BX*1), Y3
-	VMOVDQU 96(R11)(BX*1), Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y0
+	VMOVDQU 32(R10)(BX*1), Y1
+	VMOVDQU 64(R10)(BX*1), Y2
+	VMOVDQU 96(R10)(BX*1), Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JAE     by4_folded
 
 by4_fold:
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y5
-	VMINPD  Y1, Y5, Y6
-	VMINPD  Y5, Y1, Y1
-	VORPS   Y6, Y1, Y1
-	VMOVDQU 32(R11)(BX*1), Y5
-	VMINPD  Y2, Y5, Y6
-	VMINPD  Y5, Y2, Y2
-	VORPS   Y6, Y2, Y2
-	VMOVDQU 64(R11)(BX*1), Y5
-	VMINPD  Y3, Y5, Y6
-	VMINPD  Y5, Y3, Y3
-	VORPS   Y6, Y3, Y3
-	VMOVDQU 96(R11)(BX*1), Y5
-	VMINPD  Y4, Y5, Y6
-	VMINPD  Y5, Y4, Y4
-	VORPS   Y6, Y4, Y4
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y4
+	VMINPD  Y0, Y4, Y5
+	VMINPD  Y4, Y0, Y0
+	VORPS   Y5, Y0, Y0
+	VMOVDQU 32(R10)(BX*1), Y4
+	VMINPD  Y1, Y4, Y5
+	VMINPD  Y4, Y1, Y1
+	VORPS   Y5, Y1, Y1
+	VMOVDQU 64(R10)(BX*1), Y4
+	VMINPD  Y2, Y4, Y5
+	VMINPD  Y4, Y2, Y2
+	VORPS   Y5, Y2, Y2
+	VMOVDQU 96(R10)(BX*1), Y4
+	VMINPD  Y3, Y4, Y5
+	VMINPD  Y4, Y3, Y3
+	VORPS   Y5, Y3, Y3
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JB      by4_fold
 
 by4_folded:
-	CMPQ   DI, $0x01
-	JE     by4_divided
-	VDIVPD Y0, Y1, Y1
-	VDIVPD Y0, Y2, Y2
-	VDIVPD Y0, Y3, Y3
-	VDIVPD Y0, Y4, Y4
+	TESTB   DI, DI
+	JNE     by4_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	VMOVDQU Y1, 32(AX)(BX*1)
+	VMOVDQU Y2, 64(AX)(BX*1)
+	VMOVDQU Y3, 96(AX)(BX*1)
+	JMP     by4_stored
 
-by4_divided:
-	TESTB   R8, R8
+by4_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y1, 32(AX)(BX*1)
+	VMOVNTDQ Y2, 64(AX)(BX*1)
+	VMOVNTDQ Y3, 96(AX)(BX*1)
+
+by4_stored:
+	ADDQ $0x00000080, BX
+	CMPQ BX, R8
+	JLE  by4
+
+by4_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y1
+	VMINPD  Y0, Y1, Y2
+	VMINPD  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	TESTB   DI, DI
+	JNE     by1_stream
+	VMOVDQU Y0, (AX)(BX*1)
+	JMP     by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func maxFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·maxFloat64(SB), NOSPLIT, $0-72
+	MOVQ         dst+0(FP), AX
+	MOVQ         srcs_base+8(FP), CX
+	MOVQ         srcs_len+16(FP), DX
+	MOVQ         from+32(FP), BX
+	MOVQ         to+40(FP), SI
+	MOVB         stream+56(FP), DI
+	IMUL3Q       $0x18, DX, DX
+	ADDQ         CX, DX
+	MOVQ         $0x8000000000000000, R8
+	VMOVQ        R8, X0
+	VPBROADCASTQ X0, Y0
+	LEAQ         -128(SI), R8
+	CMPQ         BX, R8
+	JG           by4_done
+
+by4:
+	MOVQ  CX, R9
+	MOVQ  (R9), R10
+	VPXOR (R10)(BX*1), Y0, Y1
+	VPXOR 32(R10)(BX*1), Y0, Y2
+	VPXOR 64(R10)(BX*1), Y0, Y3
+	VPXOR 96(R10)(BX*1), Y0, Y4
+	ADDQ  $0x18, R9
+	CMPQ  R9, DX
+	JAE   by4_folded
+
+by4_fold:
+	MOVQ   (R9), R10
+	VPXOR  (R10)(BX*1), Y0, Y5
+	VPXOR  32(R10)(BX*1), Y0, Y6
+	VPXOR  64(R10)(BX*1), Y0, Y7
+	VPXOR  96(R10)(BX*1), Y0, Y8
+	VMINPD Y1, Y5, Y9
+	VMINPD Y5, Y1, Y1
+	VORPS  Y9, Y1, Y1
+	VMINPD Y2, Y6, Y5
+	VMINPD Y6, Y2, Y2
+	VORPS  Y5, Y2, Y2
+	VMINPD Y3, Y7, Y5
+	VMINPD Y7, Y3, Y3
+	VORPS  Y5, Y3, Y3
+	VMINPD Y4, Y8, Y5
+	VMINPD Y8, Y4, Y4
+	VORPS  Y5, Y4, Y4
+	ADDQ   $0x18, R9
+	CMPQ   R9, DX
+	JB     by4_fold
+
+by4_folded:
+	VPXOR   Y0, Y1, Y1
+	VPXOR   Y0, Y2, Y2
+	VPXOR   Y0, Y3, Y3
+	VPXOR   Y0, Y4, Y4
+	TESTB   DI, DI
 	JNE     by4_stream
 	VMOVDQU Y1, (AX)(BX*1)
 	VMOVDQU Y2, 32(AX)(BX*1)
@@ -5667,7 +4803,7 @@ by4_stream:
 
 by4_stored:
 	ADDQ $0x00000080, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by4
 
 by4_done:
@@ -5676,30 +4812,26 @@ by4_done:
 	JG   by1_done
 
 by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JAE     by1_folded
+	MOVQ  CX, R8
+	MOVQ  (R8), R9
+	VPXOR (R9)(BX*1), Y0, Y1
+	ADDQ  $0x18, R8
+	CMPQ  R8, DX
+	JAE   by1_folded
 
 by1_fold:
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y2
-	VMINPD  Y1, Y2, Y3
-	VMINPD  Y2, Y1, Y1
-	VORPS   Y3, Y1, Y1
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
-	JB      by1_fold
+	MOVQ   (R8), R9
+	VPXOR  (R9)(BX*1), Y0, Y2
+	VMINPD Y1, Y2, Y3
+	VMINPD Y2, Y1, Y1
+	VORPS  Y3, Y1, Y1
+	ADDQ   $0x18, R8
+	CMPQ   R8, DX
+	JB     by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPD Y0, Y1, Y1
-
-by1_divided:
-	TESTB   R8, R8
+	VPXOR   Y0, Y1, Y1
+	TESTB   DI, DI
 	JNE     by1_stream
 	VMOVDQU Y1, (AX)(BX*1)
 	JMP     by1_stored
@@ -5713,7 +4845,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -5721,75 +4854,75 @@ return:
 	VZEROUPPER
 	RET
 
-// func maxFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func avgFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·maxFloat64(SB), NOSPLIT, $0-57
+TEXT ·avgFloat64(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
 	MOVQ         srcs_len+16(FP), DX
 	MOVQ         from+32(FP), BX
 	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
+	MOVB         stream+56(FP), DI
 	IMUL3Q       $0x18, DX, DX
 	ADDQ         CX, DX
-	MOVQ         $0x8000000000000000, R9
-	VMOVQ        R9, X0
-	VPBROADCASTQ X0, Y0
-	VXORPS       X1, X1, X1
-	VCVTSI2SDQ   DI, X1, X1
-	VBROADCASTSD X1, Y1
-	LEAQ         -128(SI), R9
-	CMPQ         BX, R9
+	MOVQ         divisor+48(FP), R8
+	VXORPS       X0, X0, X0
+	VCVTSI2SDQ   R8, X0, X0
+	VBROADCASTSD X0, Y0
+	MOVQ         $0x3ff0000000000000, R9
+	VMOVQ        R9, X1
+	VPBROADCASTQ X1, Y1
+	VDIVPD       Y0, Y1, Y1
+	LEAQ         -1(R8), R9
+	ANDQ         R8, R9
+	LEAQ         -128(SI), R8
+	CMPQ         BX, R8
 	JG           by4_done
 
 by4:
-	MOVQ  CX, R10
-	MOVQ  (R10), R11
-	VPXOR (R11)(BX*1), Y0, Y2
-	VPXOR 32(R11)(BX*1), Y0, Y3
-	VPXOR 64(R11)(BX*1), Y0, Y4
-	VPXOR 96(R11)(BX*1), Y0, Y5
-	ADDQ  $0x18, R10
-	CMPQ  R10, DX
-	JAE   by4_folded
+	MOVQ    CX, R10
+	MOVQ    (R10), R11
+	VMOVDQU (R11)(BX*1), Y2
+	VMOVDQU 32(R11)(BX*1), Y3
+	VMOVDQU 64(R11)(BX*1), Y4
+	VMOVDQU 96(R11)(BX*1), Y5
+	ADDQ    $0x18, R10
+	CMPQ    R10, DX
+	JAE     by4_folded
 
 by4_fold:
 	MOVQ   (R10), R11
-	VPXOR  (R11)(BX*1), Y0, Y6
-	VPXOR  32(R11)(BX*1), Y0, Y7
-	VPXOR  64(R11)(BX*1), Y0, Y8
-	VPXOR  96(R11)(BX*1), Y0, Y9
-	VMINPD Y2, Y6, Y10
-	VMINPD Y6, Y2, Y2
-	VORPS  Y10, Y2, Y2
-	VMINPD Y3, Y7, Y6
-	VMINPD Y7, Y3, Y3
-	VORPS  Y6, Y3, Y3
-	VMINPD Y4, Y8, Y6
-	VMINPD Y8, Y4, Y4
-	VORPS  Y6, Y4, Y4
-	VMINPD Y5, Y9, Y6
-	VMINPD Y9, Y5, Y5
-	VORPS  Y6, Y5, Y5
+	VADDPD (R11)(BX*1), Y2, Y2
+	VADDPD 32(R11)(BX*1), Y3, Y3
+	VADDPD 64(R11)(BX*1), Y4, Y4
+	VADDPD 96(R11)(BX*1), Y5, Y5
 	ADDQ   $0x18, R10
 	CMPQ   R10, DX
 	JB     by4_fold
 
 by4_folded:
-	VPXOR  Y0, Y2, Y2
-	VPXOR  Y0, Y3, Y3
-	VPXOR  Y0, Y4, Y4
-	VPXOR  Y0, Y5, Y5
-	CMPQ   DI, $0x01
-	JE     by4_divided
-	VDIVPD Y1, Y2, Y2
-	VDIVPD Y1, Y3, Y3
-	VDIVPD Y1, Y4, Y4
-	VDIVPD Y1, Y5, Y5
+	VADDPD Y3, Y2, Y6
+	VADDPD Y4, Y6, Y6
+	VADDPD Y5, Y6, Y6
+	VSUBPD Y6, Y6, Y6
+	VPTEST Y6, Y6
+	JNE    stop
+	TESTQ  R9, R9
+	JE     by4_multiply
+	VDIVPD Y0, Y2, Y2
+	VDIVPD Y0, Y3, Y3
+	VDIVPD Y0, Y4, Y4
+	VDIVPD Y0, Y5, Y5
+	JMP    by4_divided
+
+by4_multiply:
+	VMULPD Y1, Y2, Y2
+	VMULPD Y1, Y3, Y3
+	VMULPD Y1, Y4, Y4
+	VMULPD Y1, Y5, Y5
 
 by4_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by4_stream
 	VMOVDQU Y2, (AX)(BX*1)
 	VMOVDQU Y3, 32(AX)(BX*1)
@@ -5805,7 +4938,7 @@ by4_stream:
 
 by4_stored:
 	ADDQ $0x00000080, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by4
 
 by4_done:
@@ -5814,31 +4947,34 @@ by4_done:
 	JG   by1_done
 
 by1:
-	MOVQ  CX, R9
-	MOVQ  (R9), R10
-	VPXOR (R10)(BX*1), Y0, Y2
-	ADDQ  $0x18, R9
-	CMPQ  R9, DX
-	JAE   by1_folded
+	MOVQ    CX, R8
+	MOVQ    (R8), R10
+	VMOVDQU (R10)(BX*1), Y2
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
 
 by1_fold:
-	MOVQ   (R9), R10
-	VPXOR  (R10)(BX*1), Y0, Y3
-	VMINPD Y2, Y3, Y4
-	VMINPD Y3, Y2, Y2
-	VORPS  Y4, Y2, Y2
-	ADDQ   $0x18, R9
-	CMPQ   R9, DX
+	MOVQ   (R8), R10
+	VADDPD (R10)(BX*1), Y2, Y2
+	ADDQ   $0x18, R8
+	CMPQ   R8, DX
 	JB     by1_fold
 
 by1_folded:
-	VPXOR  Y0, Y2, Y2
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPD Y1, Y2, Y2
+	VSUBPD Y2, Y2, Y3
+	VPTEST Y3, Y3
+	JNE    stop
+	TESTQ  R9, R9
+	JE     by1_multiply
+	VDIVPD Y0, Y2, Y2
+	JMP    by1_divided
+
+by1_multiply:
+	VMULPD Y1, Y2, Y2
 
 by1_divided:
-	TESTB   R8, R8
+	TESTB   DI, DI
 	JNE     by1_stream
 	VMOVDQU Y2, (AX)(BX*1)
 	JMP     by1_stored
@@ -5852,7 +4988,9 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+stop:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -5860,78 +4998,66 @@ return:
 	VZEROUPPER
 	RET
 
-// func sumFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func sumFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·sumFloat16(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -64(SI), R9
-	CMPQ         BX, R9
-	JG           by2_done
+TEXT ·sumFloat16(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -64(SI), R8
+	CMPQ   BX, R8
+	JG     by2_done
 
 by2:
-	MOVQ      CX, R10
-	MOVQ      (R10), R11
-	VCVTPH2PS (R11)(BX*1), Y1
-	VCVTPH2PS 16(R11)(BX*1), Y2
-	VCVTPH2PS 32(R11)(BX*1), Y3
-	VCVTPH2PS 48(R11)(BX*1), Y4
-	ADDQ      $0x18, R10
-	CMPQ      R10, DX
+	MOVQ      CX, R9
+	MOVQ      (R9), R10
+	VCVTPH2PS (R10)(BX*1), Y0
+	VCVTPH2PS 16(R10)(BX*1), Y1
+	VCVTPH2PS 32(R10)(BX*1), Y2
+	VCVTPH2PS 48(R10)(BX*1), Y3
+	ADDQ      $0x18, R9
+	CMPQ      R9, DX
 	JAE       by2_folded
 
 by2_fold:
-	MOVQ      (R10), R11
-	VCVTPH2PS (R11)(BX*1), Y5
-	VCVTPH2PS 16(R11)(BX*1), Y6
-	VCVTPH2PS 32(R11)(BX*1), Y7
-	VCVTPH2PS 48(R11)(BX*1), Y8
+	MOVQ      (R9), R10
+	VCVTPH2PS (R10)(BX*1), Y4
+	VCVTPH2PS 16(R10)(BX*1), Y5
+	VCVTPH2PS 32(R10)(BX*1), Y6
+	VCVTPH2PS 48(R10)(BX*1), Y7
+	VADDPS    Y4, Y0, Y0
 	VADDPS    Y5, Y1, Y1
 	VADDPS    Y6, Y2, Y2
 	VADDPS    Y7, Y3, Y3
-	VADDPS    Y8, Y4, Y4
-	ADDQ      $0x18, R10
-	CMPQ      R10, DX
+	ADDQ      $0x18, R9
+	CMPQ      R9, DX
 	JB        by2_fold
 
 by2_folded:
-	CMPQ   DI, $0x01
-	JE     by2_divided
-	VDIVPS Y0, Y1, Y1
-	VDIVPS Y0, Y2, Y2
-	VDIVPS Y0, Y3, Y3
-	VDIVPS Y0, Y4, Y4
-
-by2_divided:
+	VCVTPS2PH   $0x00, Y0, X0
 	VCVTPS2PH   $0x00, Y1, X1
+	VINSERTI128 $0x01, X1, Y0, Y0
 	VCVTPS2PH   $0x00, Y2, X2
-	VINSERTI128 $0x01, X2, Y1, Y1
 	VCVTPS2PH   $0x00, Y3, X3
-	VCVTPS2PH   $0x00, Y4, X4
-	VINSERTI128 $0x01, X4, Y3, Y3
-	TESTB       R8, R8
+	VINSERTI128 $0x01, X3, Y2, Y2
+	TESTB       DI, DI
 	JNE         by2_stream
-	VMOVDQU     Y1, (AX)(BX*1)
-	VMOVDQU     Y3, 32(AX)(BX*1)
+	VMOVDQU     Y0, (AX)(BX*1)
+	VMOVDQU     Y2, 32(AX)(BX*1)
 	JMP         by2_stored
 
 by2_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y3, 32(AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y2, 32(AX)(BX*1)
 
 by2_stored:
 	ADDQ $0x00000040, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by2
 
 by2_done:
@@ -5940,41 +5066,35 @@ by2_done:
 	JG   by1_done
 
 by1:
-	MOVQ      CX, R9
-	MOVQ      (R9), R10
-	VCVTPH2PS (R10)(BX*1), Y1
-	VCVTPH2PS 16(R10)(BX*1), Y2
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	MOVQ      (R8), R9
+	VCVTPH2PS (R9)(BX*1), Y0
+	VCVTPH2PS 16(R9)(BX*1), Y1
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JAE       by1_folded
 
 by1_fold:
-	MOVQ      (R9), R10
-	VCVTPH2PS (R10)(BX*1), Y3
-	VCVTPH2PS 16(R10)(BX*1), Y4
+	MOVQ      (R8), R9
+	VCVTPH2PS (R9)(BX*1), Y2
+	VCVTPH2PS 16(R9)(BX*1), Y3
+	VADDPS    Y2, Y0, Y0
 	VADDPS    Y3, Y1, Y1
-	VADDPS    Y4, Y2, Y2
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JB        by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y0, Y1, Y1
-	VDIVPS Y0, Y2, Y2
-
-by1_divided:
+	VCVTPS2PH   $0x00, Y0, X0
 	VCVTPS2PH   $0x00, Y1, X1
-	VCVTPS2PH   $0x00, Y2, X2
-	VINSERTI128 $0x01, X2, Y1, Y1
-	TESTB       R8, R8
+	VINSERTI128 $0x01, X1, Y0, Y0
+	TESTB       DI, DI
 	JNE         by1_stream
-	VMOVDQU     Y1, (AX)(BX*1)
+	VMOVDQU     Y0, (AX)(BX*1)
 	JMP         by1_stored
 
 by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
 
 by1_stored:
 	ADDQ $0x00000020, BX
@@ -5982,7 +5102,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -5990,78 +5111,66 @@ return:
 	VZEROUPPER
 	RET
 
-// func prodFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func prodFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·prodFloat16(SB), NOSPLIT, $0-57
-	MOVQ         dst+0(FP), AX
-	MOVQ         srcs_base+8(FP), CX
-	MOVQ         srcs_len+16(FP), DX
-	MOVQ         from+32(FP), BX
-	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
-	IMUL3Q       $0x18, DX, DX
-	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -64(SI), R9
-	CMPQ         BX, R9
-	JG           by2_done
+TEXT ·prodFloat16(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -64(SI), R8
+	CMPQ   BX, R8
+	JG     by2_done
 
 by2:
-	MOVQ      CX, R10
-	MOVQ      (R10), R11
-	VCVTPH2PS (R11)(BX*1), Y1
-	VCVTPH2PS 16(R11)(BX*1), Y2
-	VCVTPH2PS 32(R11)(BX*1), Y3
-	VCVTPH2PS 48(R11)(BX*1), Y4
-	ADDQ      $0x18, R10
-	CMPQ      R10, DX
+	MOVQ      CX, R9
+	MOVQ      (R9), R10
+	VCVTPH2PS (R10)(BX*1), Y0
+	VCVTPH2PS 16(R10)(BX*1), Y1
+	VCVTPH2PS 32(R10)(BX*1), Y2
+	VCVTPH2PS 48(R10)(BX*1), Y3
+	ADDQ      $0x18, R9
+	CMPQ      R9, DX
 	JAE       by2_folded
 
 by2_fold:
-	MOVQ      (R10), R11
-	VCVTPH2PS (R11)(BX*1), Y5
-	VCVTPH2PS 16(R11)(BX*1), Y6
-	VCVTPH2PS 32(R11)(BX*1), Y7
-	VCVTPH2PS 48(R11)(BX*1), Y8
+	MOVQ      (R9), R10
+	VCVTPH2PS (R10)(BX*1), Y4
+	VCVTPH2PS 16(R10)(BX*1), Y5
+	VCVTPH2PS 32(R10)(BX*1), Y6
+	VCVTPH2PS 48(R10)(BX*1), Y7
+	VMULPS    Y4, Y0, Y0
 	VMULPS    Y5, Y1, Y1
 	VMULPS    Y6, Y2, Y2
 	VMULPS    Y7, Y3, Y3
-	VMULPS    Y8, Y4, Y4
-	ADDQ      $0x18, R10
-	CMPQ      R10, DX
+	ADDQ      $0x18, R9
+	CMPQ      R9, DX
 	JB        by2_fold
 
 by2_folded:
-	CMPQ   DI, $0x01
-	JE     by2_divided
-	VDIVPS Y0, Y1, Y1
-	VDIVPS Y0, Y2, Y2
-	VDIVPS Y0, Y3, Y3
-	VDIVPS Y0, Y4, Y4
-
-by2_divided:
+	VCVTPS2PH   $0x00, Y0, X0
 	VCVTPS2PH   $0x00, Y1, X1
+	VINSERTI128 $0x01, X1, Y0, Y0
 	VCVTPS2PH   $0x00, Y2, X2
-	VINSERTI128 $0x01, X2, Y1, Y1
 	VCVTPS2PH   $0x00, Y3, X3
-	VCVTPS2PH   $0x00, Y4, X4
-	VINSERTI128 $0x01, X4, Y3, Y3
-	TESTB       R8, R8
+	VINSERTI128 $0x01, X3, Y2, Y2
+	TESTB       DI, DI
 	JNE         by2_stream
-	VMOVDQU     Y1, (AX)(BX*1)
-	VMOVDQU     Y3, 32(AX)(BX*1)
+	VMOVDQU     Y0, (AX)(BX*1)
+	VMOVDQU     Y2, 32(AX)(BX*1)
 	JMP         by2_stored
 
 by2_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
-	VMOVNTDQ Y3, 32(AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y2, 32(AX)(BX*1)
 
 by2_stored:
 	ADDQ $0x00000040, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by2
 
 by2_done:
@@ -6070,41 +5179,35 @@ by2_done:
 	JG   by1_done
 
 by1:
-	MOVQ      CX, R9
-	MOVQ      (R9), R10
-	VCVTPH2PS (R10)(BX*1), Y1
-	VCVTPH2PS 16(R10)(BX*1), Y2
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	MOVQ      (R8), R9
+	VCVTPH2PS (R9)(BX*1), Y0
+	VCVTPH2PS 16(R9)(BX*1), Y1
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JAE       by1_folded
 
 by1_fold:
-	MOVQ      (R9), R10
-	VCVTPH2PS (R10)(BX*1), Y3
-	VCVTPH2PS 16(R10)(BX*1), Y4
+	MOVQ      (R8), R9
+	VCVTPH2PS (R9)(BX*1), Y2
+	VCVTPH2PS 16(R9)(BX*1), Y3
+	VMULPS    Y2, Y0, Y0
 	VMULPS    Y3, Y1, Y1
-	VMULPS    Y4, Y2, Y2
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JB        by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y0, Y1, Y1
-	VDIVPS Y0, Y2, Y2
-
-by1_divided:
+	VCVTPS2PH   $0x00, Y0, X0
 	VCVTPS2PH   $0x00, Y1, X1
-	VCVTPS2PH   $0x00, Y2, X2
-	VINSERTI128 $0x01, X2, Y1, Y1
-	TESTB       R8, R8
+	VINSERTI128 $0x01, X1, Y0, Y0
+	TESTB       DI, DI
 	JNE         by1_stream
-	VMOVDQU     Y1, (AX)(BX*1)
+	VMOVDQU     Y0, (AX)(BX*1)
 	JMP         by1_stored
 
 by1_stream:
-	VMOVNTDQ Y1, (AX)(BX*1)
+	VMOVNTDQ Y0, (AX)(BX*1)
 
 by1_stored:
 	ADDQ $0x00000020, BX
@@ -6112,7 +5215,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -6120,42 +5224,174 @@ return:
 	VZEROUPPER
 	RET
 
-// func minFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func minFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·minFloat16(SB), NOSPLIT, $0-57
+TEXT ·minFloat16(SB), NOSPLIT, $0-72
+	MOVQ   dst+0(FP), AX
+	MOVQ   srcs_base+8(FP), CX
+	MOVQ   srcs_len+16(FP), DX
+	MOVQ   from+32(FP), BX
+	MOVQ   to+40(FP), SI
+	MOVB   stream+56(FP), DI
+	IMUL3Q $0x18, DX, DX
+	ADDQ   CX, DX
+	LEAQ   -64(SI), R8
+	CMPQ   BX, R8
+	JG     by2_done
+
+by2:
+	MOVQ      CX, R9
+	MOVQ      (R9), R10
+	VCVTPH2PS (R10)(BX*1), Y0
+	VCVTPH2PS 16(R10)(BX*1), Y1
+	VCVTPH2PS 32(R10)(BX*1), Y2
+	VCVTPH2PS 48(R10)(BX*1), Y3
+	ADDQ      $0x18, R9
+	CMPQ      R9, DX
+	JAE       by2_folded
+
+by2_fold:
+	MOVQ      (R9), R10
+	VCVTPH2PS (R10)(BX*1), Y4
+	VCVTPH2PS 16(R10)(BX*1), Y5
+	VCVTPH2PS 32(R10)(BX*1), Y6
+	VCVTPH2PS 48(R10)(BX*1), Y7
+	VMINPS    Y0, Y4, Y8
+	VMINPS    Y4, Y0, Y0
+	VORPS     Y8, Y0, Y0
+	VMINPS    Y1, Y5, Y4
+	VMINPS    Y5, Y1, Y1
+	VORPS     Y4, Y1, Y1
+	VMINPS    Y2, Y6, Y4
+	VMINPS    Y6, Y2, Y2
+	VORPS     Y4, Y2, Y2
+	VMINPS    Y3, Y7, Y4
+	VMINPS    Y7, Y3, Y3
+	VORPS     Y4, Y3, Y3
+	ADDQ      $0x18, R9
+	CMPQ      R9, DX
+	JB        by2_fold
+
+by2_folded:
+	VCVTPS2PH   $0x00, Y0, X0
+	VCVTPS2PH   $0x00, Y1, X1
+	VINSERTI128 $0x01, X1, Y0, Y0
+	VCVTPS2PH   $0x00, Y2, X2
+	VCVTPS2PH   $0x00, Y3, X3
+	VINSERTI128 $0x01, X3, Y2, Y2
+	TESTB       DI, DI
+	JNE         by2_stream
+	VMOVDQU     Y0, (AX)(BX*1)
+	VMOVDQU     Y2, 32(AX)(BX*1)
+	JMP         by2_stored
+
+by2_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+	VMOVNTDQ Y2, 32(AX)(BX*1)
+
+by2_stored:
+	ADDQ $0x00000040, BX
+	CMPQ BX, R8
+	JLE  by2
+
+by2_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ      CX, R8
+	MOVQ      (R8), R9
+	VCVTPH2PS (R9)(BX*1), Y0
+	VCVTPH2PS 16(R9)(BX*1), Y1
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
+	JAE       by1_folded
+
+by1_fold:
+	MOVQ      (R8), R9
+	VCVTPH2PS (R9)(BX*1), Y2
+	VCVTPH2PS 16(R9)(BX*1), Y3
+	VMINPS    Y0, Y2, Y4
+	VMINPS    Y2, Y0, Y0
+	VORPS     Y4, Y0, Y0
+	VMINPS    Y1, Y3, Y2
+	VMINPS    Y3, Y1, Y1
+	VORPS     Y2, Y1, Y1
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
+	JB        by1_fold
+
+by1_folded:
+	VCVTPS2PH   $0x00, Y0, X0
+	VCVTPS2PH   $0x00, Y1, X1
+	VINSERTI128 $0x01, X1, Y0, Y0
+	TESTB       DI, DI
+	JNE         by1_stream
+	VMOVDQU     Y0, (AX)(BX*1)
+	JMP         by1_stored
+
+by1_stream:
+	VMOVNTDQ Y0, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func maxFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·maxFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
 	MOVQ         srcs_len+16(FP), DX
 	MOVQ         from+32(FP), BX
 	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
+	MOVB         stream+56(FP), DI
 	IMUL3Q       $0x18, DX, DX
 	ADDQ         CX, DX
-	VXORPS       X0, X0, X0
-	VCVTSI2SSQ   DI, X0, X0
-	VBROADCASTSS X0, Y0
-	LEAQ         -64(SI), R9
-	CMPQ         BX, R9
+	MOVQ         $0x8000000080000000, R8
+	VMOVQ        R8, X0
+	VPBROADCASTQ X0, Y0
+	LEAQ         -64(SI), R8
+	CMPQ         BX, R8
 	JG           by2_done
 
 by2:
-	MOVQ      CX, R10
-	MOVQ      (R10), R11
-	VCVTPH2PS (R11)(BX*1), Y1
-	VCVTPH2PS 16(R11)(BX*1), Y2
-	VCVTPH2PS 32(R11)(BX*1), Y3
-	VCVTPH2PS 48(R11)(BX*1), Y4
-	ADDQ      $0x18, R10
-	CMPQ      R10, DX
+	MOVQ      CX, R9
+	MOVQ      (R9), R10
+	VCVTPH2PS (R10)(BX*1), Y1
+	VCVTPH2PS 16(R10)(BX*1), Y2
+	VPXOR     Y1, Y0, Y1
+	VPXOR     Y2, Y0, Y2
+	VCVTPH2PS 32(R10)(BX*1), Y3
+	VCVTPH2PS 48(R10)(BX*1), Y4
+	VPXOR     Y3, Y0, Y3
+	VPXOR     Y4, Y0, Y4
+	ADDQ      $0x18, R9
+	CMPQ      R9, DX
 	JAE       by2_folded
 
 by2_fold:
-	MOVQ      (R10), R11
-	VCVTPH2PS (R11)(BX*1), Y5
-	VCVTPH2PS 16(R11)(BX*1), Y6
-	VCVTPH2PS 32(R11)(BX*1), Y7
-	VCVTPH2PS 48(R11)(BX*1), Y8
+	MOVQ      (R9), R10
+	VCVTPH2PS (R10)(BX*1), Y5
+	VCVTPH2PS 16(R10)(BX*1), Y6
+	VPXOR     Y5, Y0, Y5
+	VPXOR     Y6, Y0, Y6
+	VCVTPH2PS 32(R10)(BX*1), Y7
+	VCVTPH2PS 48(R10)(BX*1), Y8
+	VPXOR     Y7, Y0, Y7
+	VPXOR     Y8, Y0, Y8
 	VMINPS    Y1, Y5, Y9
 	VMINPS    Y5, Y1, Y1
 	VORPS     Y9, Y1, Y1
@@ -6168,26 +5404,22 @@ by2_fold:
 	VMINPS    Y4, Y8, Y5
 	VMINPS    Y8, Y4, Y4
 	VORPS     Y5, Y4, Y4
-	ADDQ      $0x18, R10
-	CMPQ      R10, DX
+	ADDQ      $0x18, R9
+	CMPQ      R9, DX
 	JB        by2_fold
 
 by2_folded:
-	CMPQ   DI, $0x01
-	JE     by2_divided
-	VDIVPS Y0, Y1, Y1
-	VDIVPS Y0, Y2, Y2
-	VDIVPS Y0, Y3, Y3
-	VDIVPS Y0, Y4, Y4
-
-by2_divided:
+	VPXOR       Y0, Y1, Y1
+	VPXOR       Y0, Y2, Y2
+	VPXOR       Y0, Y3, Y3
+	VPXOR       Y0, Y4, Y4
 	VCVTPS2PH   $0x00, Y1, X1
 	VCVTPS2PH   $0x00, Y2, X2
 	VINSERTI128 $0x01, X2, Y1, Y1
 	VCVTPS2PH   $0x00, Y3, X3
 	VCVTPS2PH   $0x00, Y4, X4
 	VINSERTI128 $0x01, X4, Y3, Y3
-	TESTB       R8, R8
+	TESTB       DI, DI
 	JNE         by2_stream
 	VMOVDQU     Y1, (AX)(BX*1)
 	VMOVDQU     Y3, 32(AX)(BX*1)
@@ -6199,7 +5431,7 @@ by2_stream:
 
 by2_stored:
 	ADDQ $0x00000040, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by2
 
 by2_done:
@@ -6208,39 +5440,39 @@ by2_done:
 	JG   by1_done
 
 by1:
-	MOVQ      CX, R9
-	MOVQ      (R9), R10
-	VCVTPH2PS (R10)(BX*1), Y1
-	VCVTPH2PS 16(R10)(BX*1), Y2
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	MOVQ      CX, R8
+	MOVQ      (R8), R9
+	VCVTPH2PS (R9)(BX*1), Y1
+	VCVTPH2PS 16(R9)(BX*1), Y2
+	VPXOR     Y1, Y0, Y1
+	VPXOR     Y2, Y0, Y2
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JAE       by1_folded
 
 by1_fold:
-	MOVQ      (R9), R10
-	VCVTPH2PS (R10)(BX*1), Y3
-	VCVTPH2PS 16(R10)(BX*1), Y4
+	MOVQ      (R8), R9
+	VCVTPH2PS (R9)(BX*1), Y3
+	VCVTPH2PS 16(R9)(BX*1), Y4
+	VPXOR     Y3, Y0, Y3
+	VPXOR     Y4, Y0, Y4
 	VMINPS    Y1, Y3, Y5
 	VMINPS    Y3, Y1, Y1
 	VORPS     Y5, Y1, Y1
 	VMINPS    Y2, Y4, Y3
 	VMINPS    Y4, Y2, Y2
 	VORPS     Y3, Y2, Y2
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JB        by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y0, Y1, Y1
-	VDIVPS Y0, Y2, Y2
-
-by1_divided:
+	VPXOR       Y0, Y1, Y1
+	VPXOR       Y0, Y2, Y2
 	VCVTPS2PH   $0x00, Y1, X1
 	VCVTPS2PH   $0x00, Y2, X2
 	VINSERTI128 $0x01, X2, Y1, Y1
-	TESTB       R8, R8
+	TESTB       DI, DI
 	JNE         by1_stream
 	VMOVDQU     Y1, (AX)(BX*1)
 	JMP         by1_stored
@@ -6254,7 +5486,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -6262,26 +5495,29 @@ return:
 	VZEROUPPER
 	RET
 
-// func maxFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func avgFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·maxFloat16(SB), NOSPLIT, $0-57
+TEXT ·avgFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
 	MOVQ         srcs_len+16(FP), DX
 	MOVQ         from+32(FP), BX
 	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
+	MOVB         stream+56(FP), DI
 	IMUL3Q       $0x18, DX, DX
 	ADDQ         CX, DX
-	MOVQ         $0x8000000080000000, R9
-	VMOVQ        R9, X0
-	VPBROADCASTQ X0, Y0
-	VXORPS       X1, X1, X1
-	VCVTSI2SSQ   DI, X1, X1
-	VBROADCASTSS X1, Y1
-	LEAQ         -64(SI), R9
-	CMPQ         BX, R9
+	MOVQ         divisor+48(FP), R8
+	VXORPS       X0, X0, X0
+	VCVTSI2SSQ   R8, X0, X0
+	VBROADCASTSS X0, Y0
+	MOVQ         $0x3f8000003f800000, R9
+	VMOVQ        R9, X1
+	VPBROADCASTQ X1, Y1
+	VDIVPS       Y0, Y1, Y1
+	LEAQ         -1(R8), R9
+	ANDQ         R8, R9
+	LEAQ         -64(SI), R8
+	CMPQ         BX, R8
 	JG           by2_done
 
 by2:
@@ -6289,12 +5525,8 @@ by2:
 	MOVQ      (R10), R11
 	VCVTPH2PS (R11)(BX*1), Y2
 	VCVTPH2PS 16(R11)(BX*1), Y3
-	VPXOR     Y2, Y0, Y2
-	VPXOR     Y3, Y0, Y3
 	VCVTPH2PS 32(R11)(BX*1), Y4
 	VCVTPH2PS 48(R11)(BX*1), Y5
-	VPXOR     Y4, Y0, Y4
-	VPXOR     Y5, Y0, Y5
 	ADDQ      $0x18, R10
 	CMPQ      R10, DX
 	JAE       by2_folded
@@ -6303,39 +5535,36 @@ by2_fold:
 	MOVQ      (R10), R11
 	VCVTPH2PS (R11)(BX*1), Y6
 	VCVTPH2PS 16(R11)(BX*1), Y7
-	VPXOR     Y6, Y0, Y6
-	VPXOR     Y7, Y0, Y7
 	VCVTPH2PS 32(R11)(BX*1), Y8
 	VCVTPH2PS 48(R11)(BX*1), Y9
-	VPXOR     Y8, Y0, Y8
-	VPXOR     Y9, Y0, Y9
-	VMINPS    Y2, Y6, Y10
-	VMINPS    Y6, Y2, Y2
-	VORPS     Y10, Y2, Y2
-	VMINPS    Y3, Y7, Y6
-	VMINPS    Y7, Y3, Y3
-	VORPS     Y6, Y3, Y3
-	VMINPS    Y4, Y8, Y6
-	VMINPS    Y8, Y4, Y4
-	VORPS     Y6, Y4, Y4
-	VMINPS    Y5, Y9, Y6
-	VMINPS    Y9, Y5, Y5
-	VORPS     Y6, Y5, Y5
+	VADDPS    Y6, Y2, Y2
+	VADDPS    Y7, Y3, Y3
+	VADDPS    Y8, Y4, Y4
+	VADDPS    Y9, Y5, Y5
 	ADDQ      $0x18, R10
 	CMPQ      R10, DX
 	JB        by2_fold
 
 by2_folded:
-	VPXOR  Y0, Y2, Y2
-	VPXOR  Y0, Y3, Y3
-	VPXOR  Y0, Y4, Y4
-	VPXOR  Y0, Y5, Y5
-	CMPQ   DI, $0x01
-	JE     by2_divided
-	VDIVPS Y1, Y2, Y2
-	VDIVPS Y1, Y3, Y3
-	VDIVPS Y1, Y4, Y4
-	VDIVPS Y1, Y5, Y5
+	VADDPS Y3, Y2, Y6
+	VADDPS Y4, Y6, Y6
+	VADDPS Y5, Y6, Y6
+	VSUBPS Y6, Y6, Y6
+	VPTEST Y6, Y6
+	JNE    stop
+	TESTQ  R9, R9
+	JE     by2_multiply
+	VDIVPS Y0, Y2, Y2
+	VDIVPS Y0, Y3, Y3
+	VDIVPS Y0, Y4, Y4
+	VDIVPS Y0, Y5, Y5
+	JMP    by2_divided
+
+by2_multiply:
+	VMULPS Y1, Y2, Y2
+	VMULPS Y1, Y3, Y3
+	VMULPS Y1, Y4, Y4
+	VMULPS Y1, Y5, Y5
 
 by2_divided:
 	VCVTPS2PH   $0x00, Y2, X2
@@ -6344,7 +5573,7 @@ by2_divided:
 	VCVTPS2PH   $0x00, Y4, X4
 	VCVTPS2PH   $0x00, Y5, X5
 	VINSERTI128 $0x01, X5, Y4, Y4
-	TESTB       R8, R8
+	TESTB       DI, DI
 	JNE         by2_stream
 	VMOVDQU     Y2, (AX)(BX*1)
 	VMOVDQU     Y4, 32(AX)(BX*1)
@@ -6356,7 +5585,7 @@ by2_stream:
 
 by2_stored:
 	ADDQ $0x00000040, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by2
 
 by2_done:
@@ -6365,45 +5594,44 @@ by2_done:
 	JG   by1_done
 
 by1:
-	MOVQ      CX, R9
-	MOVQ      (R9), R10
+	MOVQ      CX, R8
+	MOVQ      (R8), R10
 	VCVTPH2PS (R10)(BX*1), Y2
 	VCVTPH2PS 16(R10)(BX*1), Y3
-	VPXOR     Y2, Y0, Y2
-	VPXOR     Y3, Y0, Y3
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JAE       by1_folded
 
 by1_fold:
-	MOVQ      (R9), R10
+	MOVQ      (R8), R10
 	VCVTPH2PS (R10)(BX*1), Y4
 	VCVTPH2PS 16(R10)(BX*1), Y5
-	VPXOR     Y4, Y0, Y4
-	VPXOR     Y5, Y0, Y5
-	VMINPS    Y2, Y4, Y6
-	VMINPS    Y4, Y2, Y2
-	VORPS     Y6, Y2, Y2
-	VMINPS    Y3, Y5, Y4
-	VMINPS    Y5, Y3, Y3
-	VORPS     Y4, Y3, Y3
-	ADDQ      $0x18, R9
-	CMPQ      R9, DX
+	VADDPS    Y4, Y2, Y2
+	VADDPS    Y5, Y3, Y3
+	ADDQ      $0x18, R8
+	CMPQ      R8, DX
 	JB        by1_fold
 
 by1_folded:
-	VPXOR  Y0, Y2, Y2
-	VPXOR  Y0, Y3, Y3
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y1, Y2, Y2
-	VDIVPS Y1, Y3, Y3
+	VADDPS Y3, Y2, Y4
+	VSUBPS Y4, Y4, Y4
+	VPTEST Y4, Y4
+	JNE    stop
+	TESTQ  R9, R9
+	JE     by1_multiply
+	VDIVPS Y0, Y2, Y2
+	VDIVPS Y0, Y3, Y3
+	JMP    by1_divided
+
+by1_multiply:
+	VMULPS Y1, Y2, Y2
+	VMULPS Y1, Y3, Y3
 
 by1_divided:
 	VCVTPS2PH   $0x00, Y2, X2
 	VCVTPS2PH   $0x00, Y3, X3
 	VINSERTI128 $0x01, X3, Y2, Y2
-	TESTB       R8, R8
+	TESTB       DI, DI
 	JNE         by1_stream
 	VMOVDQU     Y2, (AX)(BX*1)
 	JMP         by1_stored
@@ -6417,7 +5645,9 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+stop:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -6425,105 +5655,93 @@ return:
 	VZEROUPPER
 	RET
 
-// func sumBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func sumBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·sumBFloat16(SB), NOSPLIT, $0-57
+TEXT ·sumBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
 	MOVQ         srcs_len+16(FP), DX
 	MOVQ         from+32(FP), BX
 	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
+	MOVB         stream+56(FP), DI
 	IMUL3Q       $0x18, DX, DX
 	ADDQ         CX, DX
-	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X0
+	MOVQ         $0xffff0000ffff0000, R8
+	VMOVQ        R8, X0
 	VPBROADCASTQ X0, Y0
-	MOVQ         $0x0000000100000001, R9
-	VMOVQ        R9, X1
+	MOVQ         $0x0000000100000001, R8
+	VMOVQ        R8, X1
 	VPBROADCASTQ X1, Y1
-	MOVQ         $0x00007fff00007fff, R9
-	VMOVQ        R9, X2
+	MOVQ         $0x00007fff00007fff, R8
+	VMOVQ        R8, X2
 	VPBROADCASTQ X2, Y2
-	VXORPS       X3, X3, X3
-	VCVTSI2SSQ   DI, X3, X3
-	VBROADCASTSS X3, Y3
-	LEAQ         -64(SI), R9
-	CMPQ         BX, R9
+	LEAQ         -64(SI), R8
+	CMPQ         BX, R8
 	JG           by2_done
 
 by2:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y5
-	VPSLLD  $0x10, Y5, Y4
-	VPAND   Y0, Y5, Y5
-	VMOVDQU 32(R11)(BX*1), Y7
-	VPSLLD  $0x10, Y7, Y6
-	VPAND   Y0, Y7, Y7
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y4
+	VPSLLD  $0x10, Y4, Y3
+	VPAND   Y0, Y4, Y4
+	VMOVDQU 32(R10)(BX*1), Y6
+	VPSLLD  $0x10, Y6, Y5
+	VPAND   Y0, Y6, Y6
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JAE     by2_folded
 
 by2_fold:
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y9
-	VPSLLD  $0x10, Y9, Y8
-	VPAND   Y0, Y9, Y9
-	VMOVDQU 32(R11)(BX*1), Y11
-	VPSLLD  $0x10, Y11, Y10
-	VPAND   Y0, Y11, Y11
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y8
+	VPSLLD  $0x10, Y8, Y7
+	VPAND   Y0, Y8, Y8
+	VMOVDQU 32(R10)(BX*1), Y10
+	VPSLLD  $0x10, Y10, Y9
+	VPAND   Y0, Y10, Y10
+	VADDPS  Y7, Y3, Y3
 	VADDPS  Y8, Y4, Y4
 	VADDPS  Y9, Y5, Y5
 	VADDPS  Y10, Y6, Y6
-	VADDPS  Y11, Y7, Y7
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JB      by2_fold
 
 by2_folded:
-	CMPQ   DI, $0x01
-	JE     by2_divided
-	VDIVPS Y3, Y4, Y4
-	VDIVPS Y3, Y5, Y5
-	VDIVPS Y3, Y6, Y6
-	VDIVPS Y3, Y7, Y7
-
-by2_divided:
-	VPSRLD   $0x10, Y4, Y8
-	VPAND    Y1, Y8, Y8
-	VPADDD   Y2, Y8, Y8
-	VPADDD   Y4, Y8, Y8
-	VPSRLD   $0x10, Y5, Y4
-	VPAND    Y1, Y4, Y4
-	VPADDD   Y2, Y4, Y4
-	VPADDD   Y5, Y4, Y4
-	VPSRLD   $0x10, Y8, Y8
-	VPBLENDW $0xaa, Y4, Y8, Y8
+	VPSRLD   $0x10, Y3, Y7
+	VPAND    Y1, Y7, Y7
+	VPADDD   Y2, Y7, Y7
+	VPADDD   Y3, Y7, Y7
+	VPSRLD   $0x10, Y4, Y3
+	VPAND    Y1, Y3, Y3
+	VPADDD   Y2, Y3, Y3
+	VPADDD   Y4, Y3, Y3
+	VPSRLD   $0x10, Y7, Y7
+	VPBLENDW $0xaa, Y3, Y7, Y7
+	VPSRLD   $0x10, Y5, Y3
+	VPAND    Y1, Y3, Y3
+	VPADDD   Y2, Y3, Y3
+	VPADDD   Y5, Y3, Y3
 	VPSRLD   $0x10, Y6, Y4
 	VPAND    Y1, Y4, Y4
 	VPADDD   Y2, Y4, Y4
 	VPADDD   Y6, Y4, Y4
-	VPSRLD   $0x10, Y7, Y5
-	VPAND    Y1, Y5, Y5
-	VPADDD   Y2, Y5, Y5
-	VPADDD   Y7, Y5, Y5
-	VPSRLD   $0x10, Y4, Y4
-	VPBLENDW $0xaa, Y5, Y4, Y4
-	TESTB    R8, R8
+	VPSRLD   $0x10, Y3, Y3
+	VPBLENDW $0xaa, Y4, Y3, Y3
+	TESTB    DI, DI
 	JNE      by2_stream
-	VMOVDQU  Y8, (AX)(BX*1)
-	VMOVDQU  Y4, 32(AX)(BX*1)
+	VMOVDQU  Y7, (AX)(BX*1)
+	VMOVDQU  Y3, 32(AX)(BX*1)
 	JMP      by2_stored
 
 by2_stream:
-	VMOVNTDQ Y8, (AX)(BX*1)
-	VMOVNTDQ Y4, 32(AX)(BX*1)
+	VMOVNTDQ Y7, (AX)(BX*1)
+	VMOVNTDQ Y3, 32(AX)(BX*1)
 
 by2_stored:
 	ADDQ $0x00000040, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by2
 
 by2_done:
@@ -6532,50 +5750,44 @@ by2_done:
 	JG   by1_done
 
 by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y5
-	VPSLLD  $0x10, Y5, Y4
-	VPAND   Y0, Y5, Y5
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y4
+	VPSLLD  $0x10, Y4, Y3
+	VPAND   Y0, Y4, Y4
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JAE     by1_folded
 
 by1_fold:
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y7
-	VPSLLD  $0x10, Y7, Y6
-	VPAND   Y0, Y7, Y7
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y6
+	VPSLLD  $0x10, Y6, Y5
+	VPAND   Y0, Y6, Y6
+	VADDPS  Y5, Y3, Y3
 	VADDPS  Y6, Y4, Y4
-	VADDPS  Y7, Y5, Y5
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JB      by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y3, Y4, Y4
-	VDIVPS Y3, Y5, Y5
-
-by1_divided:
-	VPSRLD   $0x10, Y4, Y6
-	VPAND    Y1, Y6, Y6
-	VPADDD   Y2, Y6, Y6
-	VPADDD   Y4, Y6, Y6
-	VPSRLD   $0x10, Y5, Y4
-	VPAND    Y1, Y4, Y4
-	VPADDD   Y2, Y4, Y4
-	VPADDD   Y5, Y4, Y4
-	VPSRLD   $0x10, Y6, Y6
-	VPBLENDW $0xaa, Y4, Y6, Y6
-	TESTB    R8, R8
+	VPSRLD   $0x10, Y3, Y5
+	VPAND    Y1, Y5, Y5
+	VPADDD   Y2, Y5, Y5
+	VPADDD   Y3, Y5, Y5
+	VPSRLD   $0x10, Y4, Y3
+	VPAND    Y1, Y3, Y3
+	VPADDD   Y2, Y3, Y3
+	VPADDD   Y4, Y3, Y3
+	VPSRLD   $0x10, Y5, Y5
+	VPBLENDW $0xaa, Y3, Y5, Y5
+	TESTB    DI, DI
 	JNE      by1_stream
-	VMOVDQU  Y6, (AX)(BX*1)
+	VMOVDQU  Y5, (AX)(BX*1)
 	JMP      by1_stored
 
 by1_stream:
-	VMOVNTDQ Y6, (AX)(BX*1)
+	VMOVNTDQ Y5, (AX)(BX*1)
 
 by1_stored:
 	ADDQ $0x00000020, BX
@@ -6583,7 +5795,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -6591,105 +5804,93 @@ return:
 	VZEROUPPER
 	RET
 
-// func prodBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func prodBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·prodBFloat16(SB), NOSPLIT, $0-57
+TEXT ·prodBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
 	MOVQ         srcs_len+16(FP), DX
 	MOVQ         from+32(FP), BX
 	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
+	MOVB         stream+56(FP), DI
 	IMUL3Q       $0x18, DX, DX
 	ADDQ         CX, DX
-	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X0
+	MOVQ         $0xffff0000ffff0000, R8
+	VMOVQ        R8, X0
 	VPBROADCASTQ X0, Y0
-	MOVQ         $0x0000000100000001, R9
-	VMOVQ        R9, X1
+	MOVQ         $0x0000000100000001, R8
+	VMOVQ        R8, X1
 	VPBROADCASTQ X1, Y1
-	MOVQ         $0x00007fff00007fff, R9
-	VMOVQ        R9, X2
+	MOVQ         $0x00007fff00007fff, R8
+	VMOVQ        R8, X2
 	VPBROADCASTQ X2, Y2
-	VXORPS       X3, X3, X3
-	VCVTSI2SSQ   DI, X3, X3
-	VBROADCASTSS X3, Y3
-	LEAQ         -64(SI), R9
-	CMPQ         BX, R9
+	LEAQ         -64(SI), R8
+	CMPQ         BX, R8
 	JG           by2_done
 
 by2:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y5
-	VPSLLD  $0x10, Y5, Y4
-	VPAND   Y0, Y5, Y5
-	VMOVDQU 32(R11)(BX*1), Y7
-	VPSLLD  $0x10, Y7, Y6
-	VPAND   Y0, Y7, Y7
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y4
+	VPSLLD  $0x10, Y4, Y3
+	VPAND   Y0, Y4, Y4
+	VMOVDQU 32(R10)(BX*1), Y6
+	VPSLLD  $0x10, Y6, Y5
+	VPAND   Y0, Y6, Y6
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JAE     by2_folded
 
 by2_fold:
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y9
-	VPSLLD  $0x10, Y9, Y8
-	VPAND   Y0, Y9, Y9
-	VMOVDQU 32(R11)(BX*1), Y11
-	VPSLLD  $0x10, Y11, Y10
-	VPAND   Y0, Y11, Y11
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y8
+	VPSLLD  $0x10, Y8, Y7
+	VPAND   Y0, Y8, Y8
+	VMOVDQU 32(R10)(BX*1), Y10
+	VPSLLD  $0x10, Y10, Y9
+	VPAND   Y0, Y10, Y10
+	VMULPS  Y7, Y3, Y3
 	VMULPS  Y8, Y4, Y4
 	VMULPS  Y9, Y5, Y5
 	VMULPS  Y10, Y6, Y6
-	VMULPS  Y11, Y7, Y7
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JB      by2_fold
 
 by2_folded:
-	CMPQ   DI, $0x01
-	JE     by2_divided
-	VDIVPS Y3, Y4, Y4
-	VDIVPS Y3, Y5, Y5
-	VDIVPS Y3, Y6, Y6
-	VDIVPS Y3, Y7, Y7
-
-by2_divided:
-	VPSRLD   $0x10, Y4, Y8
-	VPAND    Y1, Y8, Y8
-	VPADDD   Y2, Y8, Y8
-	VPADDD   Y4, Y8, Y8
-	VPSRLD   $0x10, Y5, Y4
-	VPAND    Y1, Y4, Y4
-	VPADDD   Y2, Y4, Y4
-	VPADDD   Y5, Y4, Y4
-	VPSRLD   $0x10, Y8, Y8
-	VPBLENDW $0xaa, Y4, Y8, Y8
+	VPSRLD   $0x10, Y3, Y7
+	VPAND    Y1, Y7, Y7
+	VPADDD   Y2, Y7, Y7
+	VPADDD   Y3, Y7, Y7
+	VPSRLD   $0x10, Y4, Y3
+	VPAND    Y1, Y3, Y3
+	VPADDD   Y2, Y3, Y3
+	VPADDD   Y4, Y3, Y3
+	VPSRLD   $0x10, Y7, Y7
+	VPBLENDW $0xaa, Y3, Y7, Y7
+	VPSRLD   $0x10, Y5, Y3
+	VPAND    Y1, Y3, Y3
+	VPADDD   Y2, Y3, Y3
+	VPADDD   Y5, Y3, Y3
 	VPSRLD   $0x10, Y6, Y4
 	VPAND    Y1, Y4, Y4
 	VPADDD   Y2, Y4, Y4
 	VPADDD   Y6, Y4, Y4
-	VPSRLD   $0x10, Y7, Y5
-	VPAND    Y1, Y5, Y5
-	VPADDD   Y2, Y5, Y5
-	VPADDD   Y7, Y5, Y5
-	VPSRLD   $0x10, Y4, Y4
-	VPBLENDW $0xaa, Y5, Y4, Y4
-	TESTB    R8, R8
+	VPSRLD   $0x10, Y3, Y3
+	VPBLENDW $0xaa, Y4, Y3, Y3
+	TESTB    DI, DI
 	JNE      by2_stream
-	VMOVDQU  Y8, (AX)(BX*1)
-	VMOVDQU  Y4, 32(AX)(BX*1)
+	VMOVDQU  Y7, (AX)(BX*1)
+	VMOVDQU  Y3, 32(AX)(BX*1)
 	JMP      by2_stored
 
 by2_stream:
-	VMOVNTDQ Y8, (AX)(BX*1)
-	VMOVNTDQ Y4, 32(AX)(BX*1)
+	VMOVNTDQ Y7, (AX)(BX*1)
+	VMOVNTDQ Y3, 32(AX)(BX*1)
 
 by2_stored:
 	ADDQ $0x00000040, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by2
 
 by2_done:
@@ -6698,50 +5899,44 @@ by2_done:
 	JG   by1_done
 
 by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y5
-	VPSLLD  $0x10, Y5, Y4
-	VPAND   Y0, Y5, Y5
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y4
+	VPSLLD  $0x10, Y4, Y3
+	VPAND   Y0, Y4, Y4
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JAE     by1_folded
 
 by1_fold:
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y7
-	VPSLLD  $0x10, Y7, Y6
-	VPAND   Y0, Y7, Y7
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y6
+	VPSLLD  $0x10, Y6, Y5
+	VPAND   Y0, Y6, Y6
+	VMULPS  Y5, Y3, Y3
 	VMULPS  Y6, Y4, Y4
-	VMULPS  Y7, Y5, Y5
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JB      by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y3, Y4, Y4
-	VDIVPS Y3, Y5, Y5
-
-by1_divided:
-	VPSRLD   $0x10, Y4, Y6
-	VPAND    Y1, Y6, Y6
-	VPADDD   Y2, Y6, Y6
-	VPADDD   Y4, Y6, Y6
-	VPSRLD   $0x10, Y5, Y4
-	VPAND    Y1, Y4, Y4
-	VPADDD   Y2, Y4, Y4
-	VPADDD   Y5, Y4, Y4
-	VPSRLD   $0x10, Y6, Y6
-	VPBLENDW $0xaa, Y4, Y6, Y6
-	TESTB    R8, R8
+	VPSRLD   $0x10, Y3, Y5
+	VPAND    Y1, Y5, Y5
+	VPADDD   Y2, Y5, Y5
+	VPADDD   Y3, Y5, Y5
+	VPSRLD   $0x10, Y4, Y3
+	VPAND    Y1, Y3, Y3
+	VPADDD   Y2, Y3, Y3
+	VPADDD   Y4, Y3, Y3
+	VPSRLD   $0x10, Y5, Y5
+	VPBLENDW $0xaa, Y3, Y5, Y5
+	TESTB    DI, DI
 	JNE      by1_stream
-	VMOVDQU  Y6, (AX)(BX*1)
+	VMOVDQU  Y5, (AX)(BX*1)
 	JMP      by1_stored
 
 by1_stream:
-	VMOVNTDQ Y6, (AX)(BX*1)
+	VMOVNTDQ Y5, (AX)(BX*1)
 
 by1_stored:
 	ADDQ $0x00000020, BX
@@ -6749,7 +5944,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -6757,55 +5953,223 @@ return:
 	VZEROUPPER
 	RET
 
-// func minBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func minBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·minBFloat16(SB), NOSPLIT, $0-57
+TEXT ·minBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
 	MOVQ         srcs_len+16(FP), DX
 	MOVQ         from+32(FP), BX
 	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
+	MOVB         stream+56(FP), DI
 	IMUL3Q       $0x18, DX, DX
 	ADDQ         CX, DX
-	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X0
+	MOVQ         $0xffff0000ffff0000, R8
+	VMOVQ        R8, X0
 	VPBROADCASTQ X0, Y0
-	MOVQ         $0x0000000100000001, R9
-	VMOVQ        R9, X1
+	MOVQ         $0x0000000100000001, R8
+	VMOVQ        R8, X1
 	VPBROADCASTQ X1, Y1
-	MOVQ         $0x00007fff00007fff, R9
-	VMOVQ        R9, X2
+	MOVQ         $0x00007fff00007fff, R8
+	VMOVQ        R8, X2
 	VPBROADCASTQ X2, Y2
-	VXORPS       X3, X3, X3
-	VCVTSI2SSQ   DI, X3, X3
-	VBROADCASTSS X3, Y3
-	LEAQ         -64(SI), R9
-	CMPQ         BX, R9
+	LEAQ         -64(SI), R8
+	CMPQ         BX, R8
 	JG           by2_done
 
 by2:
-	MOVQ    CX, R10
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y5
-	VPSLLD  $0x10, Y5, Y4
-	VPAND   Y0, Y5, Y5
-	VMOVDQU 32(R11)(BX*1), Y7
-	VPSLLD  $0x10, Y7, Y6
-	VPAND   Y0, Y7, Y7
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y4
+	VPSLLD  $0x10, Y4, Y3
+	VPAND   Y0, Y4, Y4
+	VMOVDQU 32(R10)(BX*1), Y6
+	VPSLLD  $0x10, Y6, Y5
+	VPAND   Y0, Y6, Y6
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JAE     by2_folded
 
 by2_fold:
-	MOVQ    (R10), R11
-	VMOVDQU (R11)(BX*1), Y9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y8
+	VPSLLD  $0x10, Y8, Y7
+	VPAND   Y0, Y8, Y8
+	VMOVDQU 32(R10)(BX*1), Y10
+	VPSLLD  $0x10, Y10, Y9
+	VPAND   Y0, Y10, Y10
+	VMINPS  Y3, Y7, Y11
+	VMINPS  Y7, Y3, Y3
+	VORPS   Y11, Y3, Y3
+	VMINPS  Y4, Y8, Y7
+	VMINPS  Y8, Y4, Y4
+	VORPS   Y7, Y4, Y4
+	VMINPS  Y5, Y9, Y7
+	VMINPS  Y9, Y5, Y5
+	VORPS   Y7, Y5, Y5
+	VMINPS  Y6, Y10, Y7
+	VMINPS  Y10, Y6, Y6
+	VORPS   Y7, Y6, Y6
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JB      by2_fold
+
+by2_folded:
+	VPSRLD   $0x10, Y3, Y7
+	VPAND    Y1, Y7, Y7
+	VPADDD   Y2, Y7, Y7
+	VPADDD   Y3, Y7, Y7
+	VPSRLD   $0x10, Y4, Y3
+	VPAND    Y1, Y3, Y3
+	VPADDD   Y2, Y3, Y3
+	VPADDD   Y4, Y3, Y3
+	VPSRLD   $0x10, Y7, Y7
+	VPBLENDW $0xaa, Y3, Y7, Y7
+	VPSRLD   $0x10, Y5, Y3
+	VPAND    Y1, Y3, Y3
+	VPADDD   Y2, Y3, Y3
+	VPADDD   Y5, Y3, Y3
+	VPSRLD   $0x10, Y6, Y4
+	VPAND    Y1, Y4, Y4
+	VPADDD   Y2, Y4, Y4
+	VPADDD   Y6, Y4, Y4
+	VPSRLD   $0x10, Y3, Y3
+	VPBLENDW $0xaa, Y4, Y3, Y3
+	TESTB    DI, DI
+	JNE      by2_stream
+	VMOVDQU  Y7, (AX)(BX*1)
+	VMOVDQU  Y3, 32(AX)(BX*1)
+	JMP      by2_stored
+
+by2_stream:
+	VMOVNTDQ Y7, (AX)(BX*1)
+	VMOVNTDQ Y3, 32(AX)(BX*1)
+
+by2_stored:
+	ADDQ $0x00000040, BX
+	CMPQ BX, R8
+	JLE  by2
+
+by2_done:
+	LEAQ -32(SI), SI
+	CMPQ BX, SI
+	JG   by1_done
+
+by1:
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y4
+	VPSLLD  $0x10, Y4, Y3
+	VPAND   Y0, Y4, Y4
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JAE     by1_folded
+
+by1_fold:
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y6
+	VPSLLD  $0x10, Y6, Y5
+	VPAND   Y0, Y6, Y6
+	VMINPS  Y3, Y5, Y7
+	VMINPS  Y5, Y3, Y3
+	VORPS   Y7, Y3, Y3
+	VMINPS  Y4, Y6, Y5
+	VMINPS  Y6, Y4, Y4
+	VORPS   Y5, Y4, Y4
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
+	JB      by1_fold
+
+by1_folded:
+	VPSRLD   $0x10, Y3, Y5
+	VPAND    Y1, Y5, Y5
+	VPADDD   Y2, Y5, Y5
+	VPADDD   Y3, Y5, Y5
+	VPSRLD   $0x10, Y4, Y3
+	VPAND    Y1, Y3, Y3
+	VPADDD   Y2, Y3, Y3
+	VPADDD   Y4, Y3, Y3
+	VPSRLD   $0x10, Y5, Y5
+	VPBLENDW $0xaa, Y3, Y5, Y5
+	TESTB    DI, DI
+	JNE      by1_stream
+	VMOVDQU  Y5, (AX)(BX*1)
+	JMP      by1_stored
+
+by1_stream:
+	VMOVNTDQ Y5, (AX)(BX*1)
+
+by1_stored:
+	ADDQ $0x00000020, BX
+	CMPQ BX, SI
+	JLE  by1
+
+by1_done:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
+	JE    return
+	SFENCE
+
+return:
+	VZEROUPPER
+	RET
+
+// func maxBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
+// Requires: AVX, AVX2, MMX+
+TEXT ·maxBFloat16(SB), NOSPLIT, $0-72
+	MOVQ         dst+0(FP), AX
+	MOVQ         srcs_base+8(FP), CX
+	MOVQ         srcs_len+16(FP), DX
+	MOVQ         from+32(FP), BX
+	MOVQ         to+40(FP), SI
+	MOVB         stream+56(FP), DI
+	IMUL3Q       $0x18, DX, DX
+	ADDQ         CX, DX
+	MOVQ         $0xffff0000ffff0000, R8
+	VMOVQ        R8, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0000000100000001, R8
+	VMOVQ        R8, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x00007fff00007fff, R8
+	VMOVQ        R8, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x8000000080000000, R8
+	VMOVQ        R8, X3
+	VPBROADCASTQ X3, Y3
+	LEAQ         -64(SI), R8
+	CMPQ         BX, R8
+	JG           by2_done
+
+by2:
+	MOVQ    CX, R9
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y5
+	VPSLLD  $0x10, Y5, Y4
+	VPAND   Y0, Y5, Y5
+	VPXOR   Y4, Y3, Y4
+	VPXOR   Y5, Y3, Y5
+	VMOVDQU 32(R10)(BX*1), Y7
+	VPSLLD  $0x10, Y7, Y6
+	VPAND   Y0, Y7, Y7
+	VPXOR   Y6, Y3, Y6
+	VPXOR   Y7, Y3, Y7
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
+	JAE     by2_folded
+
+by2_fold:
+	MOVQ    (R9), R10
+	VMOVDQU (R10)(BX*1), Y9
 	VPSLLD  $0x10, Y9, Y8
 	VPAND   Y0, Y9, Y9
-	VMOVDQU 32(R11)(BX*1), Y11
+	VPXOR   Y8, Y3, Y8
+	VPXOR   Y9, Y3, Y9
+	VMOVDQU 32(R10)(BX*1), Y11
 	VPSLLD  $0x10, Y11, Y10
 	VPAND   Y0, Y11, Y11
+	VPXOR   Y10, Y3, Y10
+	VPXOR   Y11, Y3, Y11
 	VMINPS  Y4, Y8, Y12
 	VMINPS  Y8, Y4, Y4
 	VORPS   Y12, Y4, Y4
@@ -6818,19 +6182,15 @@ by2_fold:
 	VMINPS  Y7, Y11, Y8
 	VMINPS  Y11, Y7, Y7
 	VORPS   Y8, Y7, Y7
-	ADDQ    $0x18, R10
-	CMPQ    R10, DX
+	ADDQ    $0x18, R9
+	CMPQ    R9, DX
 	JB      by2_fold
 
 by2_folded:
-	CMPQ   DI, $0x01
-	JE     by2_divided
-	VDIVPS Y3, Y4, Y4
-	VDIVPS Y3, Y5, Y5
-	VDIVPS Y3, Y6, Y6
-	VDIVPS Y3, Y7, Y7
-
-by2_divided:
+	VPXOR    Y3, Y4, Y4
+	VPXOR    Y3, Y5, Y5
+	VPXOR    Y3, Y6, Y6
+	VPXOR    Y3, Y7, Y7
 	VPSRLD   $0x10, Y4, Y8
 	VPAND    Y1, Y8, Y8
 	VPADDD   Y2, Y8, Y8
@@ -6851,7 +6211,7 @@ by2_divided:
 	VPADDD   Y7, Y5, Y5
 	VPSRLD   $0x10, Y4, Y4
 	VPBLENDW $0xaa, Y5, Y4, Y4
-	TESTB    R8, R8
+	TESTB    DI, DI
 	JNE      by2_stream
 	VMOVDQU  Y8, (AX)(BX*1)
 	VMOVDQU  Y4, 32(AX)(BX*1)
@@ -6863,7 +6223,7 @@ by2_stream:
 
 by2_stored:
 	ADDQ $0x00000040, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by2
 
 by2_done:
@@ -6872,37 +6232,37 @@ by2_done:
 	JG   by1_done
 
 by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y5
+	MOVQ    CX, R8
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y5
 	VPSLLD  $0x10, Y5, Y4
 	VPAND   Y0, Y5, Y5
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	VPXOR   Y4, Y3, Y4
+	VPXOR   Y5, Y3, Y5
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JAE     by1_folded
 
 by1_fold:
-	MOVQ    (R9), R10
-	VMOVDQU (R10)(BX*1), Y7
+	MOVQ    (R8), R9
+	VMOVDQU (R9)(BX*1), Y7
 	VPSLLD  $0x10, Y7, Y6
 	VPAND   Y0, Y7, Y7
+	VPXOR   Y6, Y3, Y6
+	VPXOR   Y7, Y3, Y7
 	VMINPS  Y4, Y6, Y8
 	VMINPS  Y6, Y4, Y4
 	VORPS   Y8, Y4, Y4
 	VMINPS  Y5, Y7, Y6
 	VMINPS  Y7, Y5, Y5
 	VORPS   Y6, Y5, Y5
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JB      by1_fold
 
 by1_folded:
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y3, Y4, Y4
-	VDIVPS Y3, Y5, Y5
-
-by1_divided:
+	VPXOR    Y3, Y4, Y4
+	VPXOR    Y3, Y5, Y5
 	VPSRLD   $0x10, Y4, Y6
 	VPAND    Y1, Y6, Y6
 	VPADDD   Y2, Y6, Y6
@@ -6913,7 +6273,7 @@ by1_divided:
 	VPADDD   Y5, Y4, Y4
 	VPSRLD   $0x10, Y6, Y6
 	VPBLENDW $0xaa, Y4, Y6, Y6
-	TESTB    R8, R8
+	TESTB    DI, DI
 	JNE      by1_stream
 	VMOVDQU  Y6, (AX)(BX*1)
 	JMP      by1_stored
@@ -6927,7 +6287,8 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 
@@ -6935,35 +6296,38 @@ return:
 	VZEROUPPER
 	RET
 
-// func maxBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool)
+// func avgBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
 // Requires: AVX, AVX2, MMX+
-TEXT ·maxBFloat16(SB), NOSPLIT, $0-57
+TEXT ·avgBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
 	MOVQ         srcs_len+16(FP), DX
 	MOVQ         from+32(FP), BX
 	MOVQ         to+40(FP), SI
-	MOVQ         divisor+48(FP), DI
-	MOVB         stream+56(FP), R8
+	MOVB         stream+56(FP), DI
 	IMUL3Q       $0x18, DX, DX
 	ADDQ         CX, DX
-	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X0
+	MOVQ         $0xffff0000ffff0000, R8
+	VMOVQ        R8, X0
 	VPBROADCASTQ X0, Y0
-	MOVQ         $0x0000000100000001, R9
-	VMOVQ        R9, X1
+	MOVQ         $0x0000000100000001, R8
+	VMOVQ        R8, X1
 	VPBROADCASTQ X1, Y1
-	MOVQ         $0x00007fff00007fff, R9
-	VMOVQ        R9, X2
+	MOVQ         $0x00007fff00007fff, R8
+	VMOVQ        R8, X2
 	VPBROADCASTQ X2, Y2
-	MOVQ         $0x8000000080000000, R9
-	VMOVQ        R9, X3
-	VPBROADCASTQ X3, Y3
-	VXORPS       X4, X4, X4
-	VCVTSI2SSQ   DI, X4, X4
-	VBROADCASTSS X4, Y4
-	LEAQ         -64(SI), R9
-	CMPQ         BX, R9
+	MOVQ         divisor+48(FP), R8
+	VXORPS       X3, X3, X3
+	VCVTSI2SSQ   R8, X3, X3
+	VBROADCASTSS X3, Y3
+	MOVQ         $0x3f8000003f800000, R9
+	VMOVQ        R9, X4
+	VPBROADCASTQ X4, Y4
+	VDIVPS       Y3, Y4, Y4
+	LEAQ         -1(R8), R9
+	ANDQ         R8, R9
+	LEAQ         -64(SI), R8
+	CMPQ         BX, R8
 	JG           by2_done
 
 by2:
@@ -6972,13 +6336,9 @@ by2:
 	VMOVDQU (R11)(BX*1), Y6
 	VPSLLD  $0x10, Y6, Y5
 	VPAND   Y0, Y6, Y6
-	VPXOR   Y5, Y3, Y5
-	VPXOR   Y6, Y3, Y6
 	VMOVDQU 32(R11)(BX*1), Y8
 	VPSLLD  $0x10, Y8, Y7
 	VPAND   Y0, Y8, Y8
-	VPXOR   Y7, Y3, Y7
-	VPXOR   Y8, Y3, Y8
 	ADDQ    $0x18, R10
 	CMPQ    R10, DX
 	JAE     by2_folded
@@ -6988,40 +6348,37 @@ by2_fold:
 	VMOVDQU (R11)(BX*1), Y10
 	VPSLLD  $0x10, Y10, Y9
 	VPAND   Y0, Y10, Y10
-	VPXOR   Y9, Y3, Y9
-	VPXOR   Y10, Y3, Y10
 	VMOVDQU 32(R11)(BX*1), Y12
 	VPSLLD  $0x10, Y12, Y11
 	VPAND   Y0, Y12, Y12
-	VPXOR   Y11, Y3, Y11
-	VPXOR   Y12, Y3, Y12
-	VMINPS  Y5, Y9, Y13
-	VMINPS  Y9, Y5, Y5
-	VORPS   Y13, Y5, Y5
-	VMINPS  Y6, Y10, Y9
-	VMINPS  Y10, Y6, Y6
-	VORPS   Y9, Y6, Y6
-	VMINPS  Y7, Y11, Y9
-	VMINPS  Y11, Y7, Y7
-	VORPS   Y9, Y7, Y7
-	VMINPS  Y8, Y12, Y9
-	VMINPS  Y12, Y8, Y8
-	VORPS   Y9, Y8, Y8
+	VADDPS  Y9, Y5, Y5
+	VADDPS  Y10, Y6, Y6
+	VADDPS  Y11, Y7, Y7
+	VADDPS  Y12, Y8, Y8
 	ADDQ    $0x18, R10
 	CMPQ    R10, DX
 	JB      by2_fold
 
 by2_folded:
-	VPXOR  Y3, Y5, Y5
-	VPXOR  Y3, Y6, Y6
-	VPXOR  Y3, Y7, Y7
-	VPXOR  Y3, Y8, Y8
-	CMPQ   DI, $0x01
-	JE     by2_divided
-	VDIVPS Y4, Y5, Y5
-	VDIVPS Y4, Y6, Y6
-	VDIVPS Y4, Y7, Y7
-	VDIVPS Y4, Y8, Y8
+	VADDPS Y6, Y5, Y9
+	VADDPS Y7, Y9, Y9
+	VADDPS Y8, Y9, Y9
+	VSUBPS Y9, Y9, Y9
+	VPTEST Y9, Y9
+	JNE    stop
+	TESTQ  R9, R9
+	JE     by2_multiply
+	VDIVPS Y3, Y5, Y5
+	VDIVPS Y3, Y6, Y6
+	VDIVPS Y3, Y7, Y7
+	VDIVPS Y3, Y8, Y8
+	JMP    by2_divided
+
+by2_multiply:
+	VMULPS Y4, Y5, Y5
+	VMULPS Y4, Y6, Y6
+	VMULPS Y4, Y7, Y7
+	VMULPS Y4, Y8, Y8
 
 by2_divided:
 	VPSRLD   $0x10, Y5, Y9
@@ -7044,7 +6401,7 @@ by2_divided:
 	VPADDD   Y8, Y6, Y6
 	VPSRLD   $0x10, Y5, Y5
 	VPBLENDW $0xaa, Y6, Y5, Y5
-	TESTB    R8, R8
+	TESTB    DI, DI
 	JNE      by2_stream
 	VMOVDQU  Y9, (AX)(BX*1)
 	VMOVDQU  Y5, 32(AX)(BX*1)
@@ -7056,7 +6413,7 @@ by2_stream:
 
 by2_stored:
 	ADDQ $0x00000040, BX
-	CMPQ BX, R9
+	CMPQ BX, R8
 	JLE  by2
 
 by2_done:
@@ -7065,41 +6422,40 @@ by2_done:
 	JG   by1_done
 
 by1:
-	MOVQ    CX, R9
-	MOVQ    (R9), R10
+	MOVQ    CX, R8
+	MOVQ    (R8), R10
 	VMOVDQU (R10)(BX*1), Y6
 	VPSLLD  $0x10, Y6, Y5
 	VPAND   Y0, Y6, Y6
-	VPXOR   Y5, Y3, Y5
-	VPXOR   Y6, Y3, Y6
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JAE     by1_folded
 
 by1_fold:
-	MOVQ    (R9), R10
+	MOVQ    (R8), R10
 	VMOVDQU (R10)(BX*1), Y8
 	VPSLLD  $0x10, Y8, Y7
 	VPAND   Y0, Y8, Y8
-	VPXOR   Y7, Y3, Y7
-	VPXOR   Y8, Y3, Y8
-	VMINPS  Y5, Y7, Y9
-	VMINPS  Y7, Y5, Y5
-	VORPS   Y9, Y5, Y5
-	VMINPS  Y6, Y8, Y7
-	VMINPS  Y8, Y6, Y6
-	VORPS   Y7, Y6, Y6
-	ADDQ    $0x18, R9
-	CMPQ    R9, DX
+	VADDPS  Y7, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	ADDQ    $0x18, R8
+	CMPQ    R8, DX
 	JB      by1_fold
 
 by1_folded:
-	VPXOR  Y3, Y5, Y5
-	VPXOR  Y3, Y6, Y6
-	CMPQ   DI, $0x01
-	JE     by1_divided
-	VDIVPS Y4, Y5, Y5
-	VDIVPS Y4, Y6, Y6
+	VADDPS Y6, Y5, Y7
+	VSUBPS Y7, Y7, Y7
+	VPTEST Y7, Y7
+	JNE    stop
+	TESTQ  R9, R9
+	JE     by1_multiply
+	VDIVPS Y3, Y5, Y5
+	VDIVPS Y3, Y6, Y6
+	JMP    by1_divided
+
+by1_multiply:
+	VMULPS Y4, Y5, Y5
+	VMULPS Y4, Y6, Y6
 
 by1_divided:
 	VPSRLD   $0x10, Y5, Y7
@@ -7112,7 +6468,7 @@ by1_divided:
 	VPADDD   Y6, Y5, Y5
 	VPSRLD   $0x10, Y7, Y7
 	VPBLENDW $0xaa, Y5, Y7, Y7
-	TESTB    R8, R8
+	TESTB    DI, DI
 	JNE      by1_stream
 	VMOVDQU  Y7, (AX)(BX*1)
 	JMP      by1_stored
@@ -7126,7 +6482,9 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	TESTB R8, R8
+stop:
+	MOVQ  BX, ret+64(FP)
+	TESTB DI, DI
 	JE    return
 	SFENCE
 

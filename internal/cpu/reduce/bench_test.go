@@ -56,9 +56,14 @@ func BenchmarkReduce(b *testing.B) {
 func BenchmarkTypes(b *testing.B) {
 	for typ := range numTypes {
 		for op := range numOps {
-			b.Run(fmt.Sprint(typ, "/", op), func(b *testing.B) { benchReduce(b, For(typ, op), 2, 64<<10, 1) })
+			divisor := 1
+			if op == Avg {
+				divisor = 2
+			}
+			if op.AppliesTo(typ) {
+				b.Run(fmt.Sprint(typ, "/", op), func(b *testing.B) { benchReduce(b, For(typ, op), 2, 64<<10, divisor) })
+			}
 		}
-		b.Run(fmt.Sprint(typ, "/avg"), func(b *testing.B) { benchReduce(b, For(typ, Sum), 2, 64<<10, 2) })
 	}
 }
 

@@ -26,7 +26,7 @@ func TestNoReadPastAPage(t *testing.T) {
 			dst, first, last := make([]byte, n), page[:n], page[size-n:]
 			for _, src := range [][]byte{first, last} {
 				r.Reduce(dst, [][]byte{src, src}, 1)
-				r.ReduceStream(dst, [][]byte{src, src, src}, 3)
+				r.ReduceStream(dst, [][]byte{src, src, src}, divisorsFor(r, 3)[0])
 				Copy(dst, src)
 				CopyStream(dst, src)
 			}

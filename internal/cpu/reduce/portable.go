@@ -10,61 +10,76 @@ const (
 	shortBytes = 32
 )
 
-type number interface {
-	int8 | uint8 | int32 | uint32 | int64 | uint64 | float32 | float64
+type integer interface {
+	int8 | uint8 | int16 | int32 | uint32 | int64 | uint64
 }
+
+type number interface{ integer | float32 | float64 }
 
 // portable reduces dst[from:] from the same bytes of each source.
 func (r *Reducer) portable(dst []byte, srcs [][]byte, from, divisor int) {
+	if divisor != 1 {
+		average(r.typ, dst, srcs, from, divisor)
+		return
+	}
+	if r.op.bitwise() {
+		reduceBits(r.op, dst, srcs, from)
+		return
+	}
 	switch r.typ {
 	case Int8:
-		reduceNumbers[int8, int64](r.op, dst, srcs, from, divisor)
+		reduceNumbers[int8](r.op, dst, srcs, from)
 	case Uint8:
-		reduceNumbers[uint8, uint64](r.op, dst, srcs, from, divisor)
+		reduceNumbers[uint8](r.op, dst, srcs, from)
+	case Int16:
+		reduceNumbers[int16](r.op, dst, srcs, from)
 	case Int32:
-		reduceNumbers[int32, int64](r.op, dst, srcs, from, divisor)
+		reduceNumbers[int32](r.op, dst, srcs, from)
 	case Uint32:
-		reduceNumbers[uint32, uint64](r.op, dst, srcs, from, divisor)
+		reduceNumbers[uint32](r.op, dst, srcs, from)
 	case Int64:
-		reduceNumbers[int64, int64](r.op, dst, srcs, from, divisor)
+		reduceNumbers[int64](r.op, dst, srcs, from)
 	case Uint64:
-		reduceNumbers[uint64, uint64](r.op, dst, srcs, from, divisor)
+		reduceNumbers[uint64](r.op, dst, srcs, from)
 	case Float32:
-		reduceNumbers[float32, float32](r.op, dst, srcs, from, divisor)
+		reduceNumbers[float32](r.op, dst, srcs, from)
 	case Float64:
-		reduceNumbers[float64, float64](r.op, dst, srcs, from, divisor)
+		reduceNumbers[float64](r.op, dst, srcs, from)
+	case Float16, BFloat16:
+		reduceHalves(r.typ, r.op, dst, srcs, from, 1)
 	default:
-		reduceHalves(r.typ, r.op, dst, srcs, from, divisor)
+		panic("reduce: no arithmetic on " + r.typ.String())
 	}
 }
 
-// reduceNumbers combines in T and divides in Wide, which can hold any divisor.
-func reduceNumbers[T, Wide number](op Op, dst []byte, srcs [][]byte, from, divisor int) {
+func reduceNumbers[T number](op Op, dst []byte, srcs [][]byte, from int) {
 	end := len(dst)
 	if len(srcs) == 2 {
-		out := elements[T](dst[from:])
-		combine(op, out, elements[T](srcs[0][from:end]), elements[T](srcs[1][from:end]))
-		divide(out, Wide(divisor))
+		combine(op, elements[T](dst[from:]), elements[T](srcs[0][from:end]), elements[T](srcs[1][from:end]))
 		return
 	}
 	if end-from < shortBytes {
-		reduceShort(op, elements[T](dst), srcs, from/int(unsafe.Sizeof(T(0))), Wide(divisor))
+		reduceShort(op, elements[T](dst), srcs, from/int(unsafe.Sizeof(T(0))))
 		return
 	}
 	var block [blockLen]T
 	for lo := from; lo < end; lo += int(unsafe.Sizeof(block)) {
 		hi := min(lo+int(unsafe.Sizeof(block)), end)
-		acc := block[:copy(block[:], elements[T](srcs[0][lo:hi]))]
-		for _, src := range srcs[1:] {
-			combine(op, acc, acc, elements[T](src[lo:hi]))
-		}
-		divide(acc, Wide(divisor))
-		copy(elements[T](dst[lo:hi]), acc)
+		copy(elements[T](dst[lo:hi]), fold(op, block[:], srcs, lo, hi))
 	}
 }
 
+// fold returns the reduction of the sources' bytes from lo to hi, in block.
+func fold[T number](op Op, block []T, srcs [][]byte, lo, hi int) []T {
+	acc := block[:copy(block, elements[T](srcs[0][lo:hi]))]
+	for _, src := range srcs[1:] {
+		combine(op, acc, acc, elements[T](src[lo:hi]))
+	}
+	return acc
+}
+
 // reduceShort goes element by element, which spares it the clearing of a block.
-func reduceShort[T, Wide number](op Op, dst []T, srcs [][]byte, first int, divisor Wide) {
+func reduceShort[T number](op Op, dst []T, srcs [][]byte, first int) {
 	for i := first; i < len(dst); i++ {
 		acc := elements[T](srcs[0])[i]
 		for _, src := range srcs[1:] {
@@ -81,7 +96,31 @@ func reduceShort[T, Wide number](op Op, dst []T, srcs [][]byte, first int, divis
 		}
 		dst[i] = acc
 	}
-	divide(dst[first:], divisor)
+}
+
+// reduceBits applies a bitwise operation, for which the type makes no difference.
+func reduceBits(op Op, dst []byte, srcs [][]byte, from int) {
+	words := from + (len(dst)-from)&^7
+	reduceBitsAs[uint64](op, dst, srcs, from, words)
+	reduceBitsAs[uint8](op, dst, srcs, words, len(dst))
+}
+
+func reduceBitsAs[T uint8 | uint64](op Op, dst []byte, srcs [][]byte, lo, hi int) {
+	out := elements[T](dst[lo:hi])
+	for i := range out {
+		acc := elements[T](srcs[0][lo:hi])[i]
+		for _, src := range srcs[1:] {
+			switch v := elements[T](src[lo:hi])[i]; op {
+			case And:
+				acc &= v
+			case Or:
+				acc |= v
+			case Xor:
+				acc ^= v
+			}
+		}
+		out[i] = acc
+	}
 }
 
 func reduceHalves(t Type, op Op, dst []byte, srcs [][]byte, from, divisor int) {
@@ -95,7 +134,9 @@ func reduceHalves(t Type, op Op, dst []byte, srcs [][]byte, from, divisor int) {
 			widen(t, next[:len(out)], elements[uint16](src[lo:hi]))
 			combine(op, acc, acc, next[:])
 		}
-		divide(acc, float32(divisor))
+		if divisor != 1 {
+			divideFloats(t, acc, srcs, lo, divisor)
+		}
 		narrow(t, out, acc)
 	}
 }
@@ -120,15 +161,6 @@ func combine[T number](op Op, dst, a, b []T) {
 		for i := range dst {
 			dst[i] = max(a[i], b[i])
 		}
-	}
-}
-
-func divide[T, Wide number](values []T, divisor Wide) {
-	if divisor == 1 {
-		return
-	}
-	for i, v := range values {
-		values[i] = T(Wide(v) / divisor)
 	}
 }
 

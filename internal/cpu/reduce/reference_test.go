@@ -22,10 +22,10 @@ func setElement(t Type, b []byte, i int, bits uint64) {
 	copy(b[i*t.Size():][:t.Size()], binary.LittleEndian.AppendUint64(nil, bits))
 }
 
-func isFloat(t Type) bool { return t >= Float32 }
+func isFloat(t Type) bool { return fractionBits(t) > 0 }
 
 func fractionBits(t Type) int {
-	return map[Type]int{Float16: 10, BFloat16: 7, Float32: 23, Float64: 52}[t]
+	return [numTypes]int{Float16: 10, BFloat16: 7, Float32: 23, Float64: 52}[t]
 }
 
 // halfMagnitudes holds the value of each positive 16-bit float up to infinity,
@@ -101,14 +101,29 @@ func referenceFloat(t Type, op Op, inputs []uint64, divisor int) uint64 {
 			acc = math.Max(acc, v)
 		}
 	}
-	return floatBits(t, round(acc/round(float64(divisor))))
+	if divisor == 1 || !math.IsNaN(acc-acc) {
+		return floatBits(t, round(acc/round(float64(divisor))))
+	}
+	scale := 0
+	if t == Float64 {
+		scale = 64
+	}
+	acc = math.Copysign(0, -1)
+	for _, bits := range inputs {
+		acc += math.Ldexp(floatValue(t, bits), -scale)
+	}
+	mean := math.Ldexp(acc/float64(divisor), scale)
+	if math.IsInf(mean, 0) && !math.IsInf(acc, 0) {
+		mean = math.Copysign(math.MaxFloat64, mean)
+	}
+	return floatBits(t, round(mean))
 }
 
 func referenceInteger(t Type, op Op, inputs []uint64, divisor int) uint64 {
 	width := 8 * t.Size()
 	modulus := new(big.Int).Lsh(big.NewInt(1), uint(width))
 	wrap := func(v *big.Int) *big.Int {
-		if v.Mod(v, modulus); (t == Int8 || t == Int32 || t == Int64) && v.BitLen() == width {
+		if v.Mod(v, modulus); (t == Int8 || t == Int16 || t == Int32 || t == Int64) && v.BitLen() == width {
 			v.Sub(v, modulus)
 		}
 		return v
@@ -116,8 +131,16 @@ func referenceInteger(t Type, op Op, inputs []uint64, divisor int) uint64 {
 	acc := wrap(new(big.Int).SetUint64(inputs[0]))
 	for _, bits := range inputs[1:] {
 		switch v := wrap(new(big.Int).SetUint64(bits)); {
+		case divisor != 1:
+			acc.Add(acc, v)
 		case op == Sum:
 			wrap(acc.Add(acc, v))
+		case op == And:
+			acc.And(acc, v)
+		case op == Or:
+			acc.Or(acc, v)
+		case op == Xor:
+			acc.Xor(acc, v)
 		case op == Prod:
 			wrap(acc.Mul(acc, v))
 		case op == Min && v.Cmp(acc) < 0, op == Max && v.Cmp(acc) > 0:

@@ -50,6 +50,9 @@ func difference(t Type, got, want []byte) string {
 func forEachReducer(t *testing.T, test func(*testing.T, *Reducer, *rand.Rand)) {
 	for typ := range numTypes {
 		for op := range numOps {
+			if !op.AppliesTo(typ) || op == Avg {
+				continue
+			}
 			t.Run(fmt.Sprint(typ, "/", op), func(t *testing.T) {
 				test(t, For(typ, op), rand.New(rand.NewPCG(uint64(typ), uint64(op))))
 			})
@@ -104,7 +107,13 @@ func randomSources(rng *rand.Rand, t Type, count, n int) [][]byte {
 	return srcs
 }
 
-var divisors = []int{1, 2, 3, 7, 127, 128, 255, 256, 1000, 1<<24 + 1, math.MaxInt32}
+// divisorsFor returns 1 and, if r takes one, the given divisors.
+func divisorsFor(r *Reducer, divisors ...int) []int {
+	if r.op != Sum {
+		return []int{1}
+	}
+	return append(divisors, 1)
+}
 
 func TestEveryPairOfLandmarks(t *testing.T) {
 	forEachReducer(t, func(t *testing.T, r *Reducer, _ *rand.Rand) {
@@ -116,7 +125,7 @@ func TestEveryPairOfLandmarks(t *testing.T) {
 			setElement(r.typ, b, i, marks[i/len(marks)%len(marks)])
 		}
 		for _, srcs := range [][][]byte{{a}, {a, b}, {a, b, b}, {b, a, b}} {
-			for _, divisor := range divisors {
+			for _, divisor := range divisorsFor(r, max(len(srcs), 2), 3, 7, 127, 128, 255, 256, 1000, 1<<24+1, math.MaxInt32) {
 				check(t, r, reference(r.typ, r.op, srcs, divisor), srcs, divisor, 0, noAlias)
 			}
 		}
@@ -127,7 +136,7 @@ func TestSourcesAndAliasing(t *testing.T) {
 	forEachReducer(t, func(t *testing.T, r *Reducer, rng *rand.Rand) {
 		for _, count := range []int{1, 2, 3, 4, 5, 8, 63, 64} {
 			srcs := randomSources(rng, r.typ, count, 171)
-			for _, divisor := range []int{1, count + 1} {
+			for _, divisor := range divisorsFor(r, count, count+1) {
 				want := reference(r.typ, r.op, srcs, divisor)
 				for _, alias := range []int{noAlias, 0, count / 2, count - 1} {
 					check(t, r, want, srcs, divisor, 8*rng.IntN(8), alias)
@@ -140,7 +149,7 @@ func TestSourcesAndAliasing(t *testing.T) {
 func TestEveryLengthAndAlignment(t *testing.T) {
 	const longest = 360 // bytes: a head, two unrolled steps, a vector and a tail
 	forEachReducer(t, func(t *testing.T, r *Reducer, rng *rand.Rand) {
-		for _, c := range []struct{ sources, divisor int }{{2, 1}, {3, 3}} {
+		for _, c := range []struct{ sources, divisor int }{{2, 1}, {3, divisorsFor(r, 3)[0]}} {
 			srcs := randomSources(rng, r.typ, c.sources, longest/r.typ.Size())
 			want := reference(r.typ, r.op, srcs, c.divisor)
 			for n := 0; n <= longest; n += r.typ.Size() {
@@ -156,7 +165,7 @@ func TestEveryLengthAndAlignment(t *testing.T) {
 }
 
 func TestLongerThanOnePiece(t *testing.T) {
-	for typ := range numTypes {
+	for typ := range Opaque {
 		rng := rand.New(rand.NewPCG(1, uint64(typ)))
 		for _, c := range []struct{ sources, divisor int }{{2, 1}, {5, 5}} {
 			const period, repeats = 1009, 540 // a prime, so that pieces differ
@@ -235,12 +244,13 @@ func TestCopies(t *testing.T) {
 
 func TestNothingEscapes(t *testing.T) {
 	forEachReducer(t, func(t *testing.T, r *Reducer, _ *rand.Rand) {
+		divisor := divisorsFor(r, 3)[0]
 		allocs := testing.AllocsPerRun(10, func() {
 			var dst, a, b [328]byte
 			var wide [40]float32
 			var half [40]uint16
 			r.Reduce(dst[:], [][]byte{a[:], b[:]}, 1)
-			r.ReduceStream(dst[:], [][]byte{a[:], b[:], dst[:]}, 3)
+			r.ReduceStream(dst[:], [][]byte{a[:], b[:], dst[:]}, divisor)
 			Copy(a[:], b[:])
 			CopyStream(a[:], b[:])
 			Narrow(Float16, half[:], wide[:])
@@ -255,7 +265,7 @@ func TestNothingEscapes(t *testing.T) {
 
 func TestNames(t *testing.T) {
 	got := fmt.Sprint(Int8, BFloat16, numTypes, Sum, Max, numOps)
-	if want := "int8 bfloat16 Type(10) sum max Op(4)"; got != want {
+	if want := "int8 bfloat16 Type(12) sum max Op(8)"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
