@@ -18,9 +18,10 @@ const regionSize = 1 << 42
 
 // A block is one buffer that Alloc has given out.
 type block struct {
-	memory []byte
-	heap   *Heap // nil for private memory
-	offset int   // in the owner's region
+	memory []byte      // the start of space
+	space  reservation // its addresses
+	heap   *Heap       // nil for private memory
+	offset int         // in the owner's region
 }
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
@@ -49,14 +50,18 @@ func (h *Heap) Alloc(size int) ([]byte, error) {
 	if total := physicalMemory(); size > total {
 		return nil, fmt.Errorf("%d bytes is more than this host's memory of %d", size, total)
 	}
-	b := &block{heap: h}
-	var err error
+	space, err := reserve(size)
+	if err != nil {
+		return nil, err
+	}
+	b := &block{memory: space.addresses[:size:size], space: space, heap: h}
 	if h == nil {
-		b.memory, err = mapPrivate(size)
-	} else {
-		err = h.place(b, size)
+		err = mapAt(b.memory, -1, 0, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	} else if err = h.place(b); err == nil {
+		err = populate(b.memory) // the slow part, which must not hold up Find
 	}
 	if err != nil {
+		_ = b.release()
 		return nil, err
 	}
 	blocks.Store(address(b.memory), b)
@@ -64,20 +69,20 @@ func (h *Heap) Alloc(size int) ([]byte, error) {
 }
 
 // place puts b in the first gap that fits, which keeps the peers' windows small.
-func (h *Heap) place(b *block, size int) (err error) {
+func (h *Heap) place(b *block) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.file == nil {
 		return os.ErrClosed
 	}
-	page, index := os.Getpagesize(), 0
+	size, index := len(b.memory), 0
 	for ; index < len(h.byOffset) && b.offset+size > h.byOffset[index].offset; index++ {
-		b.offset = h.byOffset[index].offset + (len(h.byOffset[index].memory)+page-1)/page*page
+		b.offset = h.byOffset[index].offset + roundUp(len(h.byOffset[index].memory), os.Getpagesize())
 	}
 	if b.offset+size > regionSize {
 		return unix.ENOMEM
 	}
-	if b.memory, err = mapReserved(h.file, h.self*regionSize+b.offset, size); err != nil {
+	if err := mapAt(b.memory, int(h.file.Fd()), h.self*regionSize+b.offset, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
 		return err
 	}
 	h.byOffset = slices.Insert(h.byOffset, index, b)
@@ -90,21 +95,25 @@ func (h *Heap) search(at uintptr) (int, bool) {
 	return slices.BinarySearchFunc(h.byAddress, at, func(b *block, at uintptr) int { return cmp.Compare(address(b.memory), at) })
 }
 
-// Free releases the buffer from Alloc that begins where buf does.
+// Free releases the buffer from Alloc that begins where buf does. No later buffer
+// begins there, so a second Free is always an error.
 func Free(buf []byte) error {
 	found, ok := blocks.LoadAndDelete(address(buf))
 	if !ok {
 		return errors.New("the buffer is not the start of one from Alloc, or has been freed")
 	}
-	b := found.(*block)
+	return found.(*block).release()
+}
+
+func (b *block) release() error {
 	if h := b.heap; h != nil {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		discard(b.memory)
+		removePages(b.memory) // before another block can have its offset
 		isFreed := func(other *block) bool { return other == b }
+		h.mu.Lock()
 		h.byOffset, h.byAddress = slices.DeleteFunc(h.byOffset, isFreed), slices.DeleteFunc(h.byAddress, isFreed)
+		h.mu.Unlock()
 	}
-	return os.NewSyscallError("munmap", unix.Munmap(b.memory))
+	return b.space.recycle()
 }
 
 // Find returns the offset at which peers find buf, if it lies in this heap.
