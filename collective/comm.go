@@ -11,6 +11,7 @@ import (
 	"github.com/clusterenv/sdk/internal/control"
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/cpu"
+	"github.com/clusterenv/sdk/internal/cpu/hostcomm"
 	"github.com/clusterenv/sdk/internal/settings"
 )
 
@@ -21,16 +22,21 @@ import (
 // Close and [Alloc] may be used from any goroutine at any time.
 type Comm struct {
 	*world
-	last atomic.Pointer[Request] // of those that Go has queued, until it is done
+	last    atomic.Pointer[Request] // of those that Go has queued, until it is done
+	running atomic.Pointer[Request] // the one whose function is running
 }
 
 // A world is what a Comm shares with the Comms that Go passes to its functions.
 type world struct {
+	options
 	engine  *cpu.Engine
 	failure atomic.Pointer[error]
 }
 
-func newComm(e *cpu.Engine) *Comm { return &Comm{world: &world{engine: e}} }
+// The alias keeps the embedded field unexported.
+type options = hostcomm.Options
+
+func newComm(e *cpu.Engine, o options) *Comm { return &Comm{world: &world{options: o, engine: e}} }
 
 // Join meets the other ranks of the job that info describes, and returns once
 // all have joined. It waits no longer than ctx and [WithTimeout] allow.
@@ -65,7 +71,7 @@ func Join(ctx context.Context, info detectors.ClusterInfo, opts ...Option) (*Com
 	if err != nil {
 		return nil, public(err)
 	}
-	return newComm(e), nil
+	return newComm(e, hostcomm.New(s)), nil
 }
 
 // Rank returns the caller's rank, from 0 to Size()-1.
@@ -108,7 +114,8 @@ func (c *Comm) Barrier(ctx context.Context) error {
 // caller's part, whose ranks are ordered by key and then by their rank in c. A
 // negative color takes part in no new Comm, and gets nil.
 //
-// The new Comm is independent of c: either can be used, fail or be closed without the other.
+// A failure of c fails the new Comm too. Otherwise they are independent: the new
+// Comm can fail, and either can be closed, without the other.
 func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	if err := c.awaitTurn(ctx); err != nil {
 		return nil, err
@@ -117,7 +124,7 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	if e == nil {
 		return nil, c.result(err)
 	}
-	return newComm(e), nil
+	return newComm(e, c.options), nil
 }
 
 // Shrink returns a Comm of the ranks that are left after a failure, renumbered
@@ -128,13 +135,14 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 // The survivors need not have finished the same calls: one may have seen the
 // last call succeed where another saw it fail. Agree on where to resume.
 //
-// Shrink fails c if nothing else has, and can be called once. Close c afterwards.
+// Shrink fails c, and the groups split from it, if nothing else has. It can be
+// called once. Close c afterwards.
 func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	e, err := c.engine.Shrink(ctx)
 	if err != nil {
 		return nil, public(err)
 	}
-	return newComm(e), nil
+	return newComm(e, c.options), nil
 }
 
 // Close leaves the world and releases all that c holds, but for the buffers
