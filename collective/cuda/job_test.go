@@ -19,8 +19,6 @@ import (
 	"github.com/clusterenv/sdk/internal/testenv/cudatest"
 )
 
-func TestMain(m *testing.M) { cudatest.Main(m) }
-
 var backends = []cuda.Backend{cuda.Ring, cuda.NCCL}
 
 // A job runs a test's body in a process for each rank.

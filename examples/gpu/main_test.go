@@ -11,8 +11,6 @@ import (
 	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
-func TestMain(m *testing.M) { cudatest.Main(m) }
-
 // This runs on the stand-ins for libcuda and libnccl, not on a GPU.
 func TestFourRanks(t *testing.T) {
 	env := append(os.Environ(), cudatest.Env(t)...)

@@ -104,10 +104,11 @@ func NewDirect(ctx context.Context, host *collective.Comm, g GPU) (*Direct, erro
 }
 
 func (d *Direct) do(f func() error) (err error) {
-	if err := d.gpu.Do(func() { err = f() }); err != nil {
+	if err := d.gpu.Enter(); err != nil {
 		return err
 	}
-	return err
+	defer d.gpu.Leave()
+	return f()
 }
 
 // Call implements bench.Device. An all-to-all must not be in place.

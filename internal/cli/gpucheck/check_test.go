@@ -17,8 +17,6 @@ import (
 
 const command = "github.com/clusterenv/sdk/cmd/clusterenv"
 
-func TestMain(m *testing.M) { cudatest.Main(m) }
-
 // run returns a program's stdout, or with an error its stderr too.
 func run(t *testing.T, env []string, name string, args ...string) (string, error) {
 	t.Helper()

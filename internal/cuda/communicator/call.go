@@ -57,17 +57,12 @@ func (c *Call) String() string {
 	return text
 }
 
-var kernelOps = map[collective.Op]reduce.Op{
-	collective.Sum: reduce.Sum, collective.Prod: reduce.Prod, collective.Min: reduce.Min, collective.Max: reduce.Max,
-	collective.Avg: reduce.Sum,
-}
-
 // check returns what is wrong with the call on its own.
 func (c *Call) check(d *Device, rank, ranks int) error {
 	if err := cmp.Or(c.Dst.usable("dst", d), c.Src.usable("src", d)); err != nil {
 		return err
 	}
-	if _, ok := kernelOps[c.Op]; c.reduces() && !ok {
+	if c.reduces() && (c.Op < collective.Sum || c.Op > collective.Avg) {
 		return fmt.Errorf("%v is not an operation; want Sum, Prod, Min, Max or Avg", c.Op)
 	}
 	if c.Root < 0 || c.Root >= ranks {

@@ -9,13 +9,14 @@ import (
 
 	"github.com/clusterenv/sdk/internal/cuda/driver"
 	"github.com/clusterenv/sdk/internal/cuda/ptx"
+	"github.com/clusterenv/sdk/internal/sys/gpus"
 )
 
 // A Device is a GPU with its primary context. It lasts as long as the process.
 type Device struct {
 	driver.Device
-	GPU     driver.Context
-	kernels func() (*ptx.Set, error) // compiled only if a ring needs them
+	GPU          driver.Context
+	common, ring func() (ptx.Module, error) // compiled when first needed
 }
 
 var picked struct {
@@ -25,14 +26,15 @@ var picked struct {
 
 // Pick returns the visible GPU whose ordinal is localRank modulo their number.
 func Pick(localRank int) (*Device, error) {
-	if localRank < 0 {
-		return nil, fmt.Errorf("local rank %d is negative; an offline detection may leave it unknown", localRank)
-	}
 	lib, err := driver.Open()
 	if err != nil {
 		return nil, err
 	}
-	info := lib.Devices()[localRank%len(lib.Devices())]
+	ordinal, err := gpus.Ordinal(localRank, len(lib.Devices()))
+	if err != nil {
+		return nil, err
+	}
+	info := lib.Devices()[ordinal]
 
 	picked.Lock()
 	defer picked.Unlock()
@@ -43,7 +45,9 @@ func Pick(localRank int) (*Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("GPU %d: %w", info.Ordinal, err)
 	}
-	d := &Device{Device: info, GPU: gpu, kernels: sync.OnceValues(func() (*ptx.Set, error) { return ptx.Load(gpu, info) })}
+	d := &Device{Device: info, GPU: gpu}
+	d.common = sync.OnceValues(func() (ptx.Module, error) { return ptx.LoadCommon(gpu) })
+	d.ring = sync.OnceValues(func() (ptx.Module, error) { return ptx.LoadRing(gpu) })
 	if picked.byOrdinal == nil {
 		picked.byOrdinal = map[int]*Device{}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
 	"github.com/clusterenv/sdk/internal/cuda/nccl"
+	"github.com/clusterenv/sdk/internal/cuda/ptx"
 )
 
 // ncclBackend drives a non-blocking NCCL communicator with two goroutines.
@@ -27,7 +28,8 @@ type ncclBackend struct {
 	c       *Comm
 	witness *collective.Comm // for confirm
 	latest  driver.Event     // follows the latest call on the stream
-	window  Buffer           // for an all-to-all in place; made at the first
+	kernels *ptx.Launcher
+	window  Buffer // for an all-to-all in place and some averages; made at the first
 
 	requests chan func(nccl.Comm) error
 	results  chan error
@@ -51,6 +53,11 @@ func (b *ncclBackend) start(ctx context.Context, lib nccl.Library) (err error) {
 	if b.latest, err = c.gpu.NewEvent(); err != nil {
 		return err
 	}
+	common, err := c.device.common()
+	if err != nil {
+		return err
+	}
+	b.kernels = ptx.NewLauncher(c.gpu, c.device.Device, c.Stream, common, nil)
 	id, err := ShareID(ctx, c.world, lib)
 	if err != nil {
 		return err
@@ -61,9 +68,12 @@ func (b *ncclBackend) start(ctx context.Context, lib nccl.Library) (err error) {
 	b.workers.Go(b.confirm)
 	b.workers.Go(func() {
 		runtime.LockOSThread() // for good: NCCL's state on the thread ends with it
-		if err := c.gpu.Do(func() { b.serve(lib, id) }); err != nil {
+		if err := c.gpu.Enter(); err != nil {
 			c.fail(err)
+			return
 		}
+		defer c.gpu.Leave()
+		b.serve(lib, id)
 	})
 	if err := b.result(ctx); err != nil {
 		return cause(ctx, fmt.Errorf("%w; NCCL_DEBUG=WARN shows more, and the ring works without NCCL", err))
@@ -142,10 +152,20 @@ func (b *ncclBackend) staged(call *Call) bool {
 }
 
 func (b *ncclBackend) run(ctx context.Context, call *Call, staged bool) (err error) {
-	if staged {
+	issue := func(call *Call) error {
+		return b.submit(ctx, func(comm nccl.Comm) error { return Issue(comm, b.c.Stream, call, b.c.size) })
+	}
+	averages := call.reduces() && call.Op == collective.Avg
+	switch {
+	case staged:
 		err = b.allToAllStaged(ctx, call)
-	} else {
-		err = b.submit(ctx, func(comm nccl.Comm) error { return Issue(comm, b.c.Stream, call, b.c.size) })
+	case averages && b.c.size == 1: // NCCL 2.19 to 2.29.3 would leave the last elements unwritten
+		call.Op = collective.Sum
+		err = issue(call)
+	case averages && !ncclCanAverage(call.Type, b.c.size):
+		err = b.average(call, issue)
+	default:
+		err = issue(call)
 	}
 	if err != nil {
 		return err
@@ -176,16 +196,21 @@ func Issue(comm nccl.Comm, s driver.Stream, call *Call, ranks int) error {
 	}
 }
 
+func (b *ncclBackend) openWindow() (_ driver.Ptr, err error) {
+	if c := b.c; b.window.Size == 0 {
+		b.window, err = c.device.Alloc(max(c.cfg.Window, 4*align*c.size), 1)
+	}
+	return b.window.Ptr, err
+}
+
 // allToAllStaged sends from the window, a piece of every chunk at a time.
 func (b *ncclBackend) allToAllStaged(ctx context.Context, call *Call) (err error) {
 	c := b.c
 	chunk, piece := call.chunk(c.size), pieceSize(c.cfg.Window, c.size)
-	if b.window.Size == 0 {
-		if b.window, err = c.device.Alloc(piece, c.size); err != nil {
-			return err
-		}
+	window, err := b.openWindow()
+	if err != nil {
+		return err
 	}
-	window := b.window.Ptr
 	for at := 0; at < chunk; at += piece {
 		n := min(piece, chunk-at)
 		for rank := range c.size {

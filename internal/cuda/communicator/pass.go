@@ -5,6 +5,7 @@ import (
 
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
+	"github.com/clusterenv/sdk/internal/cuda/ptx"
 )
 
 // A pass is the ring's work on one set of buffers: the caller's, or a piece of
@@ -75,12 +76,14 @@ func (p *pass) allReduce() {
 	for rail := range p.carried {
 		start, size := p.share(p.size, rail)
 		if p.alone() {
-			p.reduce(p.dst.Add(start), start, size, p.divisor())
+			p.reduce(p.dst.Add(start), start, size)
 			continue
 		}
-		p.relay(rail, size, 1,
-			func(out driver.Ptr, at, n int) { p.reduce(out, start+at, n, 1) },
-			func(t *collective.Comm, in, out []byte, n int) error { return p.reduceAcross(t, in[:n], out[:n]) },
+		p.relay(rail, size, p.growth(),
+			func(out driver.Ptr, at, n int) { p.reduce(out, start+at, n) },
+			func(t *collective.Comm, in, out []byte, n int) error {
+				return p.reduceAcross(t, in[:n*p.growth()], out[:n*p.growth()])
+			},
 			func(in driver.Ptr, at, n int) { p.upload(p.dst.Add(start+at), in, n) })
 	}
 	p.meet()
@@ -101,19 +104,19 @@ func (p *pass) collectShares() {
 func (p *pass) reduceScatter() {
 	p.meet()
 	if p.alone() {
-		p.reduce(p.dst, p.c.rank*p.size, p.size, p.divisor())
+		p.reduce(p.dst, p.c.rank*p.size, p.size)
 		return
 	}
 	islands := len(p.islands)
 	for rail := range p.carried {
-		p.relay(rail, p.size, islands,
+		p.relay(rail, p.size, islands*p.growth(),
 			func(out driver.Ptr, at, n int) {
 				for island, rank := range p.at(rail) {
-					p.reduce(out.Add(island*n), rank*p.size+at, n, 1)
+					p.reduce(out.Add(island*n*p.growth()), rank*p.size+at, n)
 				}
 			},
 			func(t *collective.Comm, in, out []byte, n int) error {
-				return p.reduceAcross(t, in[:n], out[:islands*n])
+				return p.reduceAcross(t, in[:n*p.growth()], out[:islands*n*p.growth()])
 			},
 			func(in driver.Ptr, at, n int) {
 				if rail == p.index {
@@ -245,35 +248,48 @@ func (p *pass) copy(dst, src driver.Ptr, n int) {
 }
 
 // reduce combines n bytes, from an offset on, of every member's src.
-func (p *pass) reduce(dst driver.Ptr, at, n, divisor int) {
+func (p *pass) reduce(dst driver.Ptr, at, n int) {
 	for member, src := range p.srcs {
 		p.operands[member] = src.Add(at)
 	}
-	if p.err == nil {
-		p.err = p.kernels.Reduce(p.c.Stream, dst, p.operands, n, p.call.Type, kernelOps[p.call.Op], divisor)
+	switch {
+	case p.err != nil:
+	case p.partial():
+		p.err = p.kernels.PartialSum(dst, p.operands, n, p.call.Type, p.c.size)
+	default:
+		p.err = p.kernels.Reduce([]driver.Ptr{dst}, p.operands, n, p.call.Type, p.call.Op)
 	}
 }
 
 // upload brings a result from pinned memory, and completes an average on the way.
 func (p *pass) upload(dst, src driver.Ptr, n int) {
-	if p.err == nil {
-		p.err = p.kernels.Reduce(p.c.stage.upload, dst, []driver.Ptr{src}, n, p.call.Type, kernelOps[p.call.Op], p.divisor())
+	switch {
+	case p.err != nil:
+	case p.partial():
+		p.err = p.uploads.Mean(dst, src, n, p.call.Type, p.c.size)
+	default:
+		p.err = p.c.gpu.Copy(p.c.stage.upload, dst, src, n)
 	}
 }
 
-func (p *pass) divisor() int {
-	if p.call.reduces() && p.call.Op == collective.Avg {
-		return p.c.size
+// partial reports whether the call travels between hosts as partial sums.
+func (p *pass) partial() bool { return p.call.reduces() && p.call.Op == collective.Avg && !p.alone() }
+
+// growth returns how many bytes travel between hosts for each byte of a reduction.
+func (p *pass) growth() int {
+	if size, _ := ptx.Partial(p.call.Type); p.partial() {
+		return size / p.call.Type.Size()
 	}
 	return 1
 }
 
 func (p *pass) reduceAcross(rail *collective.Comm, in, out []byte) error {
-	op := p.call.Op
-	if op == collective.Avg {
+	t, op := p.call.Type, p.call.Op
+	if p.partial() {
+		_, t = ptx.Partial(t)
 		op = collective.Sum
 	}
-	return hostReducers[p.call.Type](p.ctx, rail, p.call.Kind, in, out, op)
+	return hostReducers[t](p.ctx, rail, p.call.Kind, in, out, op)
 }
 
 // relay takes size bytes along a rail, if there are other islands. A slot holds

@@ -22,10 +22,10 @@ import (
 type ring struct {
 	c *Comm
 	layout
-	kernels *ptx.Set
-	local   island
-	teams   []team // by rail; nil for those that others carry, and all if alone
-	window  Buffer // stands in for buffers that cannot be lent
+	kernels, uploads *ptx.Launcher
+	local            island
+	teams            []team // by rail; nil for those that others carry, and all if alone
+	window           Buffer // stands in for buffers that cannot be lent
 
 	// By member.
 	windows, dsts, srcs, operands []driver.Ptr
@@ -34,9 +34,16 @@ type ring struct {
 func (r *ring) start(ctx context.Context) (err error) {
 	c := r.c
 	r.local = island{gpu: c.gpu, lent: map[*allocation]struct{}{}, borrowed: map[loanKey]driver.Ptr{}}
-	if r.kernels, err = c.device.kernels(); err != nil {
+	common, err := c.device.common()
+	if err != nil {
 		return err
 	}
+	own, err := c.device.ring()
+	if err != nil {
+		return err
+	}
+	r.kernels = ptx.NewLauncher(c.gpu, c.device.Device, c.Stream, common, own)
+	r.uploads = ptx.NewLauncher(c.gpu, c.device.Device, c.stage.upload, common, own)
 	if r.window, err = c.device.Alloc(max(c.cfg.Window, sharingUnit, align*c.size), 1); err != nil {
 		return err
 	}
@@ -83,8 +90,8 @@ func (r *ring) findIslands(ctx context.Context) error {
 	c := r.c
 	neighbours := c.neighbours()
 	mine, problem := offer{Nonce: rand.Text()}, error(nil)
-	if len(neighbours) > ptx.MaxSources {
-		problem = fmt.Errorf("more than %d ranks are on the host", ptx.MaxSources)
+	if len(neighbours) > ptx.MaxRanks {
+		problem = fmt.Errorf("more than %d ranks are on the host", ptx.MaxRanks)
 	} else if len(neighbours) > 1 {
 		mine.Window, problem = r.local.lend(r.window)
 	}

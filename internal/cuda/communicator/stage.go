@@ -57,7 +57,7 @@ func (s *stage) open(gpu driver.Context, cfg Config, ranks int) (err error) {
 	s.idle = acquire(s, &err, gpu.NewEvent, gpu.DestroyEvent)
 
 	// An all-to-all needs room for the least piece from each sender to each island.
-	size := max(s.segment, align*ranks*ptx.MaxSources)
+	size := max(s.segment, align*ranks*ptx.MaxRanks)
 	pin := func() (driver.Pinned, error) { return gpu.AllocPinned(size) }
 	for i := range s.slots {
 		s.slots[i] = slot{

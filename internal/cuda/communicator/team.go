@@ -44,7 +44,7 @@ type team struct {
 
 // blame gives a member at fault its rank in the world.
 func (t team) blame(err error) error {
-	if e, ok := errors.AsType[*collective.RankError](err); ok {
+	if e, ok := errors.AsType[*collective.RankError](err); ok && e.Rank >= 0 {
 		return &collective.RankError{Rank: t.ranks[e.Rank], Host: e.Host, Err: e.Err}
 	}
 	return err

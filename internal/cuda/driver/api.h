@@ -5,13 +5,13 @@
 #include <stdint.h>
 
 #ifndef CUDA_VERSION
-typedef int CUresult, CUdevice, CUdevice_attribute, CUpointer_attribute;
+typedef int CUresult, CUdevice, CUdevice_attribute, CUpointer_attribute, CUstreamCaptureMode, CUstreamCaptureStatus;
 typedef unsigned long long CUdeviceptr;
 typedef struct { char bytes[16]; } CUuuid;
 typedef struct { char reserved[64]; } CUipcMemHandle;
 // Handles are not always addresses (the default stream is 1), so Go must not
 // take them for pointers.
-typedef uintptr_t CUcontext, CUstream, CUevent, CUmodule, CUfunction;
+typedef uintptr_t CUcontext, CUstream, CUevent, CUmodule, CUfunction, CUgraph, CUgraphExec;
 #endif
 
 // X(symbol, parameters, arguments). The suffixes matter: the bare names resolve
@@ -26,12 +26,14 @@ typedef uintptr_t CUcontext, CUstream, CUevent, CUmodule, CUfunction;
   X(cuDeviceGetUuid_v2, (CUuuid *uuid, CUdevice device), (uuid, device)) \
   X(cuDeviceGetAttribute, (int *value, CUdevice_attribute which, CUdevice device), (value, which, device)) \
   X(cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device), (context, device)) \
+  X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *mode), (mode)) \
   X(cuCtxPushCurrent_v2, (CUcontext context), (context)) \
   X(cuCtxPopCurrent_v2, (CUcontext *context), (context))
 
 // These need a current context.
 #define CONTEXT_CALLS(X) \
   X(cuCtxSynchronize, (), ()) \
+  X(cuCtxEnablePeerAccess, (CUcontext peer, unsigned flags), (peer, flags)) \
   X(cuMemAlloc_v2, (CUdeviceptr *ptr, size_t size), (ptr, size)) \
   X(cuMemFree_v2, (CUdeviceptr ptr), (ptr)) \
   X(cuMemHostAlloc, (void **ptr, size_t size, unsigned flags), (ptr, size, flags)) \
@@ -43,6 +45,14 @@ typedef uintptr_t CUcontext, CUstream, CUevent, CUmodule, CUfunction;
   X(cuStreamCreate, (CUstream *stream, unsigned flags), (stream, flags)) \
   X(cuStreamDestroy_v2, (CUstream stream), (stream)) \
   X(cuStreamGetCtx, (CUstream stream, CUcontext *owner), (stream, owner)) \
+  X(cuStreamQuery, (CUstream stream), (stream)) \
+  X(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *status), (stream, status)) \
+  X(cuStreamBeginCapture_v2, (CUstream stream, CUstreamCaptureMode mode), (stream, mode)) \
+  X(cuStreamEndCapture, (CUstream stream, CUgraph *graph), (stream, graph)) \
+  X(cuGraphInstantiateWithFlags, (CUgraphExec *exec, CUgraph graph, unsigned long long flags), (exec, graph, flags)) \
+  X(cuGraphLaunch, (CUgraphExec exec, CUstream stream), (exec, stream)) \
+  X(cuGraphDestroy, (CUgraph graph), (graph)) \
+  X(cuGraphExecDestroy, (CUgraphExec exec), (exec)) \
   X(cuEventCreate, (CUevent *event, unsigned flags), (event, flags)) \
   X(cuEventDestroy_v2, (CUevent event), (event)) \
   X(cuEventRecord, (CUevent event, CUstream stream), (event, stream)) \
@@ -61,6 +71,8 @@ enum {
   hostAllocDeviceMap = 2,
   ipcLazyEnablePeerAccess = 1,
   memoryTypeDevice = 2,
+  captureGlobal = 0,
+  captureRelaxed = 2,
 
   deviceMultiprocessors = 16,
   devicePCIBus = 33,

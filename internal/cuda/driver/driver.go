@@ -4,7 +4,8 @@
 // CUDA keeps the current context on the OS thread, and goroutines move between
 // threads. So each call pushes its context, does its work and pops the context
 // within one cgo call: any goroutine may make it, and the thread is left as it
-// was found.
+// was found. For the same span the thread's capture mode is relaxed: otherwise a
+// query from any thread would spoil a graph that a framework is capturing.
 package driver
 
 import (
@@ -12,6 +13,8 @@ import (
 	"fmt"
 	"os"
 	"sync"
+
+	"github.com/clusterenv/sdk/internal/sys/gpus"
 )
 
 type (
@@ -23,6 +26,8 @@ type (
 	Event uintptr
 	// Function is a CUfunction.
 	Function uintptr
+	// Graph is a CUgraphExec.
+	Graph uintptr
 	// Handle is a CUipcMemHandle.
 	Handle [64]byte
 )
@@ -70,9 +75,12 @@ type Driver interface {
 
 // Context is a primary context. It is safe for concurrent use.
 type Context interface {
-	// Do runs f on one OS thread with the context current, for libraries that
-	// find their device that way.
-	Do(f func()) error
+	// Enter keeps the goroutine on its OS thread and makes the context current there,
+	// for libraries that find their device that way. If it succeeds, Leave must follow.
+	Enter() error
+	Leave()
+	// EnablePeer lets this context's kernels reach the memory of another's, for good.
+	EnablePeer(Context) error
 	// Synchronize blocks until all of the context's streams are idle.
 	Synchronize() error
 
@@ -93,6 +101,10 @@ type Context interface {
 	DestroyStream(Stream) error
 	// Owns reports whether the stream, which must be valid, is in this context.
 	Owns(Stream) (bool, error)
+	// Idle reports whether the stream's work is done. It gives the GPU nothing to do.
+	Idle(Stream) (bool, error)
+	// Capturing reports whether work on the stream goes into a graph.
+	Capturing(Stream) (bool, error)
 	NewEvent() (Event, error)
 	DestroyEvent(Event) error
 	Record(Event, Stream) error
@@ -102,9 +114,15 @@ type Context interface {
 	// Copy enqueues a copy. Both ends are device or pinned memory.
 	Copy(s Stream, dst, src Ptr, size int) error
 	// Load compiles PTX, for good, and returns the named kernels.
-	Load(ptx string, names []string) ([]Function, error)
+	Load(ptx string, names []string) (map[string]Function, error)
 	// Launch enqueues a kernel that takes one argument, whose bytes are arg.
 	Launch(s Stream, f Function, blocks, threads int, arg []byte) error
+
+	// Capture returns a graph of the work that f enqueues on the stream. It captures as
+	// the frameworks do, in the global mode.
+	Capture(s Stream, f func() error) (Graph, error)
+	Replay(Graph, Stream) error
+	DestroyGraph(Graph) error
 }
 
 // ErrNoGPU is in the chain of Open's error when the machine has no driver or no
@@ -127,6 +145,7 @@ const (
 	unsupportedPTX     = 222
 	notReady           = 600
 	illegalAddress     = 700
+	peerAlreadyEnabled = 704
 	launchFailed       = 719
 	systemNotReady     = 802
 	kernelModuleDiffer = 803
@@ -156,8 +175,8 @@ func (e *Error) remedy() string {
 	case deviceUnavailable:
 		return "another process holds the GPU in exclusive mode: give each rank its own GPU, or run nvidia-smi -c DEFAULT"
 	case noDevice:
-		if list, ok := os.LookupEnv("CUDA_VISIBLE_DEVICES"); ok {
-			return fmt.Sprintf("CUDA_VISIBLE_DEVICES is %q: unset it, or ask the scheduler for a GPU", list)
+		if list, ok := os.LookupEnv(gpus.VisibleVar); ok {
+			return fmt.Sprintf("%s is %q: unset it, or ask the scheduler for a GPU", gpus.VisibleVar, list)
 		}
 		return "check that nvidia-smi lists a GPU, and that the job or container was given one"
 	case noBinaryForGPU, unsupportedPTX:

@@ -9,8 +9,6 @@ import (
 	"github.com/clusterenv/sdk/internal/testenv/cudatest"
 )
 
-func TestMain(m *testing.M) { cudatest.Main(m) }
-
 // In cuda.h a bare name is a macro for the current version of its call, so a
 // missing suffix turns the symbol's spelling into another.
 func TestDeclarationsMatchTheRealHeader(t *testing.T) {
@@ -30,6 +28,8 @@ SAME(eventDisableTiming, CU_EVENT_DISABLE_TIMING)
 SAME(hostAllocDeviceMap, CU_MEMHOSTALLOC_DEVICEMAP)
 SAME(ipcLazyEnablePeerAccess, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
 SAME(memoryTypeDevice, CU_MEMORYTYPE_DEVICE)
+SAME(captureGlobal, CU_STREAM_CAPTURE_MODE_GLOBAL)
+SAME(captureRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED)
 SAME(deviceMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
 SAME(devicePCIBus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)
 SAME(devicePCIDevice, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)

@@ -4,6 +4,8 @@ package driver
 
 /*
 #cgo LDFLAGS: -ldl
+#cgo noescape cuStreamIsCapturing
+#cgo nocallback cuStreamIsCapturing
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,11 +40,19 @@ GLOBAL_CALLS(GLOBAL)
 	static CUresult name WITH_CONTEXT params { \
 		CUresult result = cuCtxPushCurrent_v2(context); \
 		if (result) return result; \
+		CUstreamCaptureMode threadMode = captureRelaxed; \
+		cuThreadExchangeStreamCaptureMode(&threadMode); \
 		result = api.name args; \
+		cuThreadExchangeStreamCaptureMode(&threadMode); \
 		cuCtxPopCurrent_v2(&context); \
 		return result; \
 	}
 CONTEXT_CALLS(IN_CONTEXT)
+
+static void pop(void) {
+	CUcontext popped;
+	cuCtxPopCurrent_v2(&popped);
+}
 
 // The array of arguments is made here: Go may not pass a pointer to its pointers.
 // The driver copies the argument before it returns.
@@ -162,15 +172,29 @@ func check(call string, code C.CUresult) error {
 
 type primary struct{ raw C.CUcontext }
 
-func (c primary) Do(f func()) error {
+func (c primary) Enter() error {
 	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if err := check("cuCtxPushCurrent", C.cuCtxPushCurrent_v2(c.raw)); err != nil {
-		return err
+	err := check("cuCtxPushCurrent", C.cuCtxPushCurrent_v2(c.raw))
+	if err != nil {
+		runtime.UnlockOSThread()
 	}
-	f()
-	var popped C.CUcontext
-	return check("cuCtxPopCurrent", C.cuCtxPopCurrent_v2(&popped))
+	return err
+}
+
+func (primary) Leave() {
+	C.pop()
+	runtime.UnlockOSThread()
+}
+
+func (c primary) EnablePeer(peer Context) error {
+	if peer == c {
+		return nil
+	}
+	code := C.cuCtxEnablePeerAccess(c.raw, peer.(primary).raw, 0)
+	if code == peerAlreadyEnabled {
+		return nil
+	}
+	return check("cuCtxEnablePeerAccess", code)
 }
 
 func (c primary) Synchronize() error { return check("cuCtxSynchronize", C.cuCtxSynchronize(c.raw)) }
@@ -251,6 +275,16 @@ func (c primary) Owns(s Stream) (bool, error) {
 	return owner == c.raw, err
 }
 
+func (c primary) Idle(s Stream) (bool, error) {
+	return ready("cuStreamQuery", C.cuStreamQuery(c.raw, C.CUstream(s)))
+}
+
+func (c primary) Capturing(s Stream) (bool, error) {
+	var status C.CUstreamCaptureStatus
+	err := check("cuStreamIsCapturing", C.cuStreamIsCapturing(c.raw, C.CUstream(s), &status))
+	return status != 0, err
+}
+
 func (c primary) NewEvent() (Event, error) {
 	var e C.CUevent
 	err := check("cuEventCreate", C.cuEventCreate(c.raw, &e, C.eventDisableTiming))
@@ -266,26 +300,29 @@ func (c primary) Record(e Event, s Stream) error {
 }
 
 func (c primary) Reached(e Event) (bool, error) {
-	code := C.cuEventQuery(c.raw, C.CUevent(e))
+	return ready("cuEventQuery", C.cuEventQuery(c.raw, C.CUevent(e)))
+}
+
+func ready(call string, code C.CUresult) (bool, error) {
 	if code == notReady {
 		return false, nil
 	}
-	return code == 0, check("cuEventQuery", code)
+	return code == 0, check(call, code)
 }
 
 func (c primary) Copy(s Stream, dst, src Ptr, size int) error {
 	return check("cuMemcpyAsync", C.cuMemcpyAsync(c.raw, C.CUdeviceptr(dst), C.CUdeviceptr(src), C.size_t(size), C.CUstream(s)))
 }
 
-func (c primary) Load(ptx string, names []string) ([]Function, error) {
+func (c primary) Load(ptx string, names []string) (map[string]Function, error) {
 	image := C.CString(ptx)
 	defer C.free(unsafe.Pointer(image))
 	var module C.CUmodule
 	if err := check("cuModuleLoadData", C.cuModuleLoadData(c.raw, &module, unsafe.Pointer(image))); err != nil {
 		return nil, err
 	}
-	functions := make([]Function, len(names))
-	for i, name := range names {
+	functions := map[string]Function{}
+	for _, name := range names {
 		var f C.CUfunction
 		text := C.CString(name)
 		code := C.cuModuleGetFunction(c.raw, &f, module, text)
@@ -293,11 +330,39 @@ func (c primary) Load(ptx string, names []string) ([]Function, error) {
 		if err := check("cuModuleGetFunction "+name, code); err != nil {
 			return nil, err
 		}
-		functions[i] = Function(f)
+		functions[name] = Function(f)
 	}
 	return functions, nil
 }
 
 func (c primary) Launch(s Stream, f Function, blocks, threads int, arg []byte) error {
 	return check("cuLaunchKernel", C.launch(c.raw, C.CUfunction(f), C.uint(blocks), C.uint(threads), C.CUstream(s), unsafe.Pointer(&arg[0])))
+}
+
+func (c primary) Capture(s Stream, f func() error) (Graph, error) {
+	runtime.LockOSThread() // a capture ends on the thread where it began
+	defer runtime.UnlockOSThread()
+	if err := check("cuStreamBeginCapture", C.cuStreamBeginCapture_v2(c.raw, C.CUstream(s), C.captureGlobal)); err != nil {
+		return 0, err
+	}
+	var (
+		graph C.CUgraph
+		exec  C.CUgraphExec
+	)
+	err := errors.Join(f(), check("cuStreamEndCapture", C.cuStreamEndCapture(c.raw, C.CUstream(s), &graph)))
+	if graph != 0 {
+		defer C.cuGraphDestroy(c.raw, graph)
+	}
+	if err == nil {
+		err = check("cuGraphInstantiate", C.cuGraphInstantiateWithFlags(c.raw, &exec, graph, 0))
+	}
+	return Graph(exec), err
+}
+
+func (c primary) Replay(g Graph, s Stream) error {
+	return check("cuGraphLaunch", C.cuGraphLaunch(c.raw, C.CUgraphExec(g), C.CUstream(s)))
+}
+
+func (c primary) DestroyGraph(g Graph) error {
+	return check("cuGraphExecDestroy", C.cuGraphExecDestroy(c.raw, C.CUgraphExec(g)))
 }

@@ -16,8 +16,6 @@ import (
 	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
-func TestMain(m *testing.M) { cudatest.Main(m) }
-
 func TestDeclarationsMatchTheRealHeader(t *testing.T) {
 	source := `
 #include <nccl.h>

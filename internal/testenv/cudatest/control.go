@@ -16,8 +16,16 @@ type Control struct {
 	Stall       atomic.Int64 // while 1, streams make no progress
 	Eager       atomic.Int64 // while 1, work runs as early as it can, not as late
 	FaultKernel atomic.Int64 // while 1, kernels hit an illegal address
+	// WatchedThread is the id of the thread whose Waits are counted.
+	WatchedThread atomic.Int64
 
-	ToHost, ToDevice, OnDevice atomic.Int64 // bytes written by copies and kernels
+	// Bytes that copies and kernels wrote to pinned memory, read from it, wrote to device
+	// memory, and read from another GPU.
+	ToHost, ToDevice, OnDevice, FromPeers atomic.Int64
+
+	Launches, Copies, Records, NCCLCalls atomic.Int64 // enqueued
+	AllocationCalls                      atomic.Int64 // for memory and events
+	Waits                                atomic.Int64 // queries and synchronisations
 
 	Allocations, Pinned, Imports, Streams, Events, Comms atomic.Int64 // live objects
 }

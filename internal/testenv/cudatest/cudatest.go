@@ -13,9 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -30,20 +28,6 @@ func OnHardware() bool { return os.Getenv("CLUSTERENV_TEST_GPU") != "" }
 
 // IsChild reports whether this process was started by [Child].
 func IsChild() bool { return os.Getenv(childVar) != "" }
-
-var built struct {
-	sync.Once
-	dir string
-	err error
-}
-
-// Main is the TestMain of a package that uses the doubles.
-func Main(m *testing.M) {
-	m.Run()
-	if built.dir != "" {
-		_ = os.RemoveAll(built.dir)
-	}
-}
 
 // NeedLoader skips a test in a build that cannot load libraries at all.
 func NeedLoader(t testing.TB) {
@@ -64,37 +48,17 @@ func Toolkit(t testing.TB) string {
 	return targets[0]
 }
 
-func build(t testing.TB) string {
-	t.Helper()
-	NeedLoader(t)
-	lab.Tool(t, "g++")
-	cuda, nccl := lab.Peer(t, "cuda"), lab.Peer(t, "nccl")
-	built.Do(func() {
-		if built.dir, built.err = os.MkdirTemp("", "cudatest"); built.err != nil {
-			return
-		}
-		_, source, _, _ := runtime.Caller(0)
-		script := filepath.Join(filepath.Dir(source), "testdata", "build.sh")
-		if out, err := exec.Command(script, cuda, nccl, built.dir).CombinedOutput(); err != nil {
-			built.err = fmt.Errorf("%s: %w\n%s", script, err, out)
-		}
-	})
-	if built.err != nil {
-		t.Fatal(built.err)
-	}
-	return built.dir
-}
-
 // Env returns the variables under which processes load the doubles. Those of one
 // job must share the result. The C files list the variables that shape them.
 func Env(t testing.TB) []string {
 	t.Helper()
 	dir := build(t)
 	// An NCCL id has no room for the long name of t.TempDir.
-	messages, err := os.MkdirTemp(dir, "")
+	messages, err := os.MkdirTemp("", "nccl")
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(func() { _ = os.RemoveAll(messages) })
 	return []string{"LD_LIBRARY_PATH=" + filepath.Join(dir, "cuda") + ":" + filepath.Join(dir, "nccl"), "DOUBLE_DIR=" + messages}
 }
 

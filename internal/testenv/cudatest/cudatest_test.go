@@ -8,8 +8,6 @@ import (
 	"testing"
 )
 
-func TestMain(m *testing.M) { Main(m) }
-
 func TestDriverRefusesMisuse(t *testing.T) {
 	cmd := exec.CommandContext(t.Context(), filepath.Join(build(t), "misuse"))
 	cmd.Env = append(os.Environ(), Env(t)...)

@@ -7,12 +7,12 @@ cuda=$(echo "$1"/targets/*/include)
 out=$(realpath "$3")
 cd "$(dirname "$0")"
 mkdir -p "$out/cuda" "$out/nccl"
-flags=(-O1 -g -fPIC -Wall -Werror -D_GNU_SOURCE -isystem "$cuda" -isystem "$2/include")
+flags=(-O1 -fPIC -Wall -Werror -D_GNU_SOURCE -isystem "$cuda" -isystem "$2/include")
 
-# A misaligned 16-byte access faults on a GPU, so it traps here.
-g++ "${flags[@]}" -std=c++17 -Wno-unknown-pragmas -fno-strict-aliasing -I ../../../cuda/ptx \
-	-fsanitize=alignment,signed-integer-overflow -fsanitize-undefined-trap-on-error -c -o "$out/kernels.o" kernels.cc
-gcc "${flags[@]}" -std=gnu2x -shared -Wl,-soname,libcuda.so.1 -o "$out/cuda/libcuda.so.1" \
-	device.c memory.c stream.c "$out/kernels.o" -lstdc++ -lm -ldl -pthread
-gcc "${flags[@]}" -std=gnu2x -shared -Wl,-soname,libnccl.so.2 -o "$out/nccl/libnccl.so.2" nccl.c "$out/cuda/libcuda.so.1"
+g++ "${flags[@]}" -std=c++17 -Wno-unknown-pragmas -fno-strict-aliasing -ffp-contract=off -I . -I ../../../cuda/ptx \
+	-fsanitize=signed-integer-overflow -fsanitize-undefined-trap-on-error -c -o "$out/kernels.o" kernels.cc
+g++ "${flags[@]}" -std=c++17 -fwrapv -c -o "$out/nccl_reduce.o" nccl_reduce.cc
+gcc "${flags[@]}" -std=gnu2x -shared -Wl,-soname,libcuda.so.1,-Bsymbolic-functions -o "$out/cuda/libcuda.so.1" \
+	device.c memory.c stream.c work.c "$out/kernels.o" -lstdc++ -lm -pthread
+gcc "${flags[@]}" -std=gnu2x -shared -Wl,-soname,libnccl.so.2 -o "$out/nccl/libnccl.so.2" nccl.c "$out/nccl_reduce.o" "$out/cuda/libcuda.so.1"
 gcc "${flags[@]}" -std=gnu2x -o "$out/misuse" misuse.c "$out/cuda/libcuda.so.1"

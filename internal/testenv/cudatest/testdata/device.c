@@ -110,7 +110,7 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
   switch (which) {
-  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 1; break; // so that kernels have to stride
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = multiprocessors; break;
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 9; break;
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = 0; break;
   case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: *value = 0x19 + device / setting("DOUBLE_MIG", 1); break;
@@ -126,6 +126,15 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   TRY(checkDevice(device));
   contexts[device].ordinal = device;
   *context = &contexts[device];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
+  IN_CONTEXT;
+  if (flags || peer == currentContext()) return violation(CUDA_ERROR_INVALID_VALUE, "peer access to the same context, or with flags");
+  if (setting("DOUBLE_IPC", 1) == 0) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+  if (currentContext()->peers & 1u << peer->ordinal) return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+  currentContext()->peers |= 1u << peer->ordinal;
   return CUDA_SUCCESS;
 }
 

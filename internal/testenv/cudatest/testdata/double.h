@@ -1,6 +1,7 @@
 // What the parts of the test doubles share. They are strict where the real
 // libraries are undefined: a misuse is an error and a line on stderr.
 
+#pragma once
 #include <cuda.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -11,13 +12,14 @@ extern "C" {
 
 // Control is a page that the test maps too. It must match Control in control.go.
 typedef struct {
-  int64_t stall;       // set by the test: streams make no progress
-  int64_t eager;       // set by the test: work runs as early as it can, not as late
-  int64_t faultKernel; // set by the test: kernels hit an illegal address
-  int64_t toHost, toDevice, onDevice; // bytes written by copies and kernels
-  int64_t allocations, pinned, imports, streams, events, comms; // live objects
+  int64_t stall, eager, faultKernel, watchedThread;
+  int64_t toHost, toDevice, onDevice, fromPeers;
+  int64_t launches, copies, records, ncclCalls, allocationCalls, waits;
+  int64_t allocations, pinned, imports, streams, events, comms;
 } Control;
 extern Control *control;
+
+enum { multiprocessors = 8 };
 
 // Reports a misuse and returns code.
 int violation(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -38,31 +40,38 @@ CUresult checkContext(const char *call);
     if (tried) return tried; \
   } while (0)
 
-struct CUctx_st { int ordinal; };
+struct CUctx_st {
+  int ordinal;
+  unsigned peers;    // a bit for each device whose memory it may reach
+  int waitingBlocks; // of the waiting kernels that have started
+};
 CUcontext currentContext(void);
 int setting(const char *variable, int fallback);
 
 // Makes every later call fail, as a fault on a GPU does.
 void poison(CUresult code);
 
+// Refuses a call that would spoil a capture in the global mode.
+CUresult checkCaptureMode(const char *call);
+
 // Returns where the CPU finds a range that the current work may touch, or null
 // after a violation. Device addresses themselves fault on the CPU.
 void *resolve(CUdeviceptr ptr, size_t size);
-bool isPinned(CUdeviceptr ptr);
-void countTraffic(CUdeviceptr dst, CUdeviceptr src, size_t size);
+// Resolves a range and counts its bytes as traffic.
+void *resolveData(CUdeviceptr ptr, size_t size, bool write);
+// Reports whether the memory is another process's, on the current GPU.
+bool isOtherProcessOnThisGPU(CUdeviceptr ptr);
+bool isLostWrite(CUdeviceptr ptr);
 
-// A step runs under the lock and returns whether it is done; if not, it is tried
-// again. The stream then frees arg.
+// A step runs under the lock, in its stream's context, and returns whether it is done;
+// if not, it is tried again. It gets a copy of arg for each time that it is enqueued or
+// replayed. A step that waits for something runs on the device thread, unasked.
 typedef bool Step(void *arg);
-CUresult enqueue(CUstream stream, Step *step, void *arg);
-// Runs as many of a stream's steps as can be run now.
-void hurry(CUstream stream);
+CUresult enqueue(CUstream stream, Step *step, const void *arg, size_t size, bool waits);
 
 // kernels.cc
-void *findKernel(const char *name);
-size_t kernelArgSize(void);
-bool runKernel(void *kernel, unsigned blocks, unsigned threads, const void *arg);
-void reduceOnHost(const char *type, const char *op, void *dst, void **srcs, int sources, size_t count, int divisor);
+void *findKernel(const char *name, size_t *argSize);
+CUresult enqueueKernel(CUstream stream, void *kernel, unsigned blocks, unsigned threads, const void *arg);
 
 #ifdef __cplusplus
 }

@@ -1,8 +1,9 @@
 // The test driver's memory. Device memory is a memfd, so that other processes can
 // import it, under an address that faults on the CPU and is never used again.
 //
-//   DOUBLE_IPC  0 refuses imports, as GPUs without peer access do;
-//               2 maps the wrong memory, as a broken PCIe switch does
+//   DOUBLE_IPC  0 refuses imports and peer access, as GPUs with no link do;
+//               2 maps the wrong memory, as a broken PCIe switch does;
+//               3 loses the flags that kernels write to imported memory
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -25,7 +26,7 @@ typedef struct Block {
   CUdeviceptr start;
   size_t size;
   char *bytes;
-  int fd, opens;
+  int fd, opens, ordinal;
   ino_t inode;
   bool freed;
   CUcontext context;
@@ -34,7 +35,7 @@ typedef struct Block {
 
 typedef struct {
   pid_t pid;
-  int fd, host;
+  int fd, host, ordinal;
   ino_t inode;
 } Handle;
 _Static_assert(sizeof(Handle) <= sizeof(CUipcMemHandle), "a handle must fit");
@@ -46,12 +47,18 @@ static Header *header(Block *b) { return (Header *)(b->bytes - page); }
 static Block *add(Block b) {
   b.next = blocks;
   b.context = currentContext();
+  b.ordinal = b.context->ordinal;
   return blocks = memcpy(malloc(sizeof b), &b, sizeof b);
 }
 
+// Kernels come here for every access, so what is found moves to the front.
 static Block *find(CUdeviceptr ptr) {
-  for (Block *b = blocks; b; b = b->next)
-    if (ptr >= b->start && ptr - b->start < b->size) return b;
+  for (Block **link = &blocks, *b; (b = *link); link = &b->next) {
+    if (ptr - b->start >= b->size) continue;
+    *link = b->next;
+    b->next = blocks;
+    return blocks = b;
+  }
   return NULL;
 }
 
@@ -91,21 +98,36 @@ void *resolve(CUdeviceptr ptr, size_t size) {
   if (!b) violation(0, "%#llx is not a device pointer", ptr);
   else if (b->freed) violation(0, "use after free of %#llx", ptr);
   else if (size > b->size - (ptr - b->start)) violation(0, "%zu bytes at %#llx overrun their allocation", size, ptr);
+  else if (b->kind == Device && b->context != currentContext() && !(currentContext()->peers & 1u << b->ordinal))
+    violation(0, "%#llx is on a GPU to which peer access is off", ptr);
   else return b->bytes + (ptr - b->start);
   return NULL;
 }
 
-bool isPinned(CUdeviceptr ptr) { return find(ptr)->kind == Pinned; }
-
-void countTraffic(CUdeviceptr dst, CUdeviceptr src, size_t size) {
-  *(isPinned(dst) ? &control->toHost : isPinned(src) ? &control->toDevice : &control->onDevice) += size;
+void *resolveData(CUdeviceptr ptr, size_t size, bool write) {
+  void *bytes = resolve(ptr, size);
+  if (!bytes) return NULL;
+  Block *b = find(ptr);
+  if (b->kind == Pinned) *(write ? &control->toHost : &control->toDevice) += size;
+  else if (write) control->onDevice += size;
+  else if (b->ordinal != currentContext()->ordinal) control->fromPeers += size;
+  return bytes;
 }
+
+bool isOtherProcessOnThisGPU(CUdeviceptr ptr) {
+  Block *b = find(ptr);
+  return b->kind == Imported && b->ordinal == currentContext()->ordinal;
+}
+
+bool isLostWrite(CUdeviceptr ptr) { return find(ptr)->kind == Imported && setting("DOUBLE_IPC", 1) == 3; }
 
 CUresult cuMemAlloc(CUdeviceptr *ptr, size_t size) {
   IN_CONTEXT;
   if (!size) return violation(CUDA_ERROR_INVALID_VALUE, "cuMemAlloc of nothing");
   if (size > capacity) return CUDA_ERROR_OUT_OF_MEMORY;
+  TRY(checkCaptureMode(__func__));
   *ptr = newDevice(Device, size)->start;
+  control->allocationCalls++;
   control->allocations++;
   return CUDA_SUCCESS;
 }
@@ -127,6 +149,8 @@ CUresult cuMemHostAlloc(void **ptr, size_t size, unsigned flags) {
   *ptr = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (*ptr == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
   add((Block){.kind = Pinned, .start = (CUdeviceptr)*ptr, .size = size, .bytes = *ptr});
+  memset(*ptr, garbage, size < page ? size : page);
+  control->allocationCalls++;
   control->pinned++;
   return CUDA_SUCCESS;
 }
@@ -161,7 +185,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *out, CUdeviceptr ptr) {
   if (!b) return CUDA_ERROR_INVALID_VALUE;
   // The real driver would share the whole 2 MiB block around it.
   if (b->size % (2 << 20)) return violation(CUDA_ERROR_INVALID_VALUE, "an export of %zu bytes, not a multiple of 2 MiB", b->size);
-  Handle h = {getpid(), b->fd, setting("DOUBLE_HOST", 0), b->inode};
+  Handle h = {getpid(), b->fd, setting("DOUBLE_HOST", 0), b->ordinal, b->inode};
   memset(out, 0, sizeof *out);
   memcpy(out, &h, sizeof h);
   return CUDA_SUCCESS;
@@ -190,9 +214,8 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *ptr, CUipcMemHandle in, unsigned flags)
       b = newDevice(Imported, st.st_size - page);
     } else {
       b = mapDevice(Imported, fd);
-      // The ring promises never to write to a peer.
-      mprotect(b->bytes, b->size, PROT_READ);
     }
+    b->ordinal = h.ordinal;
     header(b)->importers++;
     control->imports++;
   }

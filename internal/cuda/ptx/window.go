@@ -1,0 +1,182 @@
+package ptx
+
+import (
+	"sync/atomic"
+
+	"github.com/clusterenv/sdk/collective"
+	"github.com/clusterenv/sdk/internal/cpu/reduce"
+	"github.com/clusterenv/sdk/internal/cuda/driver"
+)
+
+// These must match ring.cu.
+const (
+	// HeaderBytes is the start of a window, which holds its flags. It must be zero at first.
+	// Its first word is what [Launcher.Guard] takes.
+	HeaderBytes = 256 << 10
+
+	maxBlocks     = 64
+	maxChannels   = 16
+	signatureBits = 24
+)
+
+// Status is what the host and the kernels tell each other. It lies in pinned memory.
+type Status struct {
+	aborted, mismatched, filled, exchanged atomic.Uint64
+}
+
+// Abort ends every kernel's wait, now and later.
+func (s *Status) Abort() { s.aborted.Store(1) }
+
+// Mismatch returns the index of a peer whose signature a kernel found to differ.
+func (s *Status) Mismatch() (peer int, found bool) {
+	peer = int(s.mismatched.Load()) - 1
+	return peer, peer >= 0
+}
+
+// Filled returns the latest count that the stream has passed to [Launcher.Proxy].
+func (s *Status) Filled() uint64 { return s.filled.Load() >> signatureBits }
+
+// SetExchanged releases the kernels of [Launcher.Proxy] that wait for up to n segments.
+func (s *Status) SetExchanged(n uint64) { s.exchanged.Store(n << signatureBits) }
+
+// Windows describes the memory through which a rank's kernels meet those of its peers.
+// After the header, a window has two halves for collectives, and then slots for transfers.
+type Windows struct {
+	Status driver.Ptr
+	Bases  []driver.Ptr // where this rank finds each rank's window
+	Rank   int          // its own index in Bases
+
+	// These are the same on all ranks.
+	Half, Slot int // in bytes, and multiples of UnitBytes
+	Blocks     int // the most that one launch may keep waiting on a device
+}
+
+// WindowBytes returns the size of a window.
+func WindowBytes(ranks, half, slot int) int {
+	return HeaderBytes + 2*half + ranks*maxChannels*2*slot
+}
+
+// Guard makes the later launches of Reduce, Copy, PartialSum and Mean do nothing once
+// the word at stopped is not zero.
+func (l *Launcher) Guard(stopped driver.Ptr) { l.stopped = stopped }
+
+// Connect must precede Collective, Barrier, Transfer and Proxy. Once one of their waits
+// has failed, they set the first word of this rank's window and do nothing more.
+func (l *Launcher) Connect(w Windows) { l.windows = w }
+
+// A Collective is one launch on every rank. It has up to three phases:
+//
+//  1. The rank stages chunks of Src in its window, and meets the others.
+//  2. It reduces one chunk of all windows into Dst. With TwoPasses the result goes back
+//     into its window, and the ranks meet again.
+//  3. It gathers a chunk from each of some windows into Dst: with TwoPasses the one that
+//     the window's rank has reduced, and otherwise GatheredChunk.
+type Collective struct {
+	Signature uint64 // ranks whose signatures differ fail
+	Type      reduce.Type
+	Op        collective.Op
+	Dst, Src  driver.Ptr
+
+	Chunk  int // bytes; with those of all ranks padded to UnitBytes, they must fit in a half
+	Total  int // the bytes of all chunks, which may cut the last ones short
+	Stride int // between the chunks of Src, and of Dst
+
+	Staged                 int // chunks
+	Reduced                int // the chunk, or -1
+	TwoPasses              bool
+	GatheredFrom, Gathered int // the first rank, and how many
+	GatheredChunk          int
+}
+
+// collectiveArgs is CollectiveArgs in ring.cu.
+type collectiveArgs struct {
+	status                                driver.Ptr
+	signature, half                       uint64
+	rank, ranks, op                       int32
+	staged, reduced, twoPasses            int32
+	gatheredFrom, gathered, gatheredChunk int32
+	chunk, total, stride                  uint64
+	src, dst                              driver.Ptr
+	windows                               [MaxRanks]driver.Ptr
+}
+
+// Collective enqueues c.
+func (l *Launcher) Collective(c *Collective) error {
+	w := &l.windows
+	args := collectiveArgs{
+		status: w.Status, signature: c.Signature % (1 << signatureBits), half: uint64(w.Half),
+		rank: int32(w.Rank), ranks: int32(len(w.Bases)), op: int32(c.Op),
+		staged: int32(c.Staged), reduced: int32(c.Reduced),
+		gatheredFrom: int32(c.GatheredFrom), gathered: int32(c.Gathered), gatheredChunk: int32(c.GatheredChunk),
+		chunk: uint64(c.Chunk), total: uint64(c.Total), stride: uint64(c.Stride), src: c.Src, dst: c.Dst,
+	}
+	if c.TwoPasses {
+		args.twoPasses = 1
+	}
+	copy(args.windows[:], w.Bases)
+	blocks := max(1, min(divideUp(c.Chunk, blockBytes), w.Blocks, maxBlocks))
+	return launch(l, l.collective[c.Type], blocks, threadsPerBlock, &args)
+}
+
+// Barrier enqueues a wait until every rank's stream has come to its own.
+func (l *Launcher) Barrier(signature uint64) error {
+	return l.Collective(&Collective{Signature: signature, Reduced: -1})
+}
+
+// A Message is one direction of a transfer. One of no bytes is left out.
+type Message struct {
+	Signature uint64
+	Buffer    driver.Ptr
+	Size      int
+	Peer      int
+}
+
+// direction is Direction in ring.cu.
+type direction struct {
+	buffer, peerWindow, slots driver.Ptr
+	size, signature           uint64
+	peer                      int32
+}
+
+// transferArgs is TransferArgs in ring.cu.
+type transferArgs struct {
+	status, window driver.Ptr
+	slotBytes      uint64
+	rank, channels int32
+	directions     [2]direction
+}
+
+// Transfer enqueues a send and a receive, neither of which waits for the other.
+func (l *Launcher) Transfer(out, in Message) error {
+	w := &l.windows
+	channels, blocks := max(1, min(w.Blocks/2, maxChannels)), 0
+	args := transferArgs{status: w.Status, window: w.Bases[w.Rank], slotBytes: uint64(w.Slot), rank: int32(w.Rank), channels: int32(channels)}
+	add := func(d *direction, m Message, sender, receiver int) {
+		if m.Size > 0 {
+			blocks += channels
+			*d = direction{
+				buffer: m.Buffer, peerWindow: w.Bases[m.Peer], slots: w.Bases[sender].Add(WindowBytes(receiver, w.Half, w.Slot)),
+				size: uint64(m.Size), signature: m.Signature % (1 << signatureBits), peer: int32(m.Peer),
+			}
+		}
+	}
+	add(&args.directions[0], out, w.Rank, out.Peer)
+	add(&args.directions[1], in, in.Peer, w.Rank)
+	if blocks == 0 {
+		return nil
+	}
+	return launch(l, l.transfer, blocks, threadsPerBlock, &args)
+}
+
+// proxyArgs is ProxyArgs in ring.cu.
+type proxyArgs struct {
+	status, window    driver.Ptr
+	filled, exchanged uint64
+}
+
+// Proxy enqueues a kernel that sets [Status.Filled], and then waits until the host has
+// exchanged that many segments.
+func (l *Launcher) Proxy(filled, exchanged uint64) error {
+	w := &l.windows
+	return launch(l, l.proxy, 1, 1, &proxyArgs{w.Status, w.Bases[w.Rank], filled, exchanged})
+}
