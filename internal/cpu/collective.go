@@ -15,9 +15,37 @@ import (
 type Args struct {
 	Kind     wire.CallKind
 	Type     reduce.Type
-	Op       int // a reduce.Op, or wire.Avg
+	ElemSize int // of an opaque Type
+	Op       int // a reduce.Op
 	Root     int
 	Dst, Src []byte
+
+	DstCounts, SrcCounts []int
+	As                   *wire.Call
+	Invalid              error
+}
+
+// Check returns the error that Do would give for invalid arguments.
+func (e *Engine) Check(a *Args) error {
+	b := *a
+	_, err := b.prepare(e.rank, e.size)
+	return err
+}
+
+// Signature returns the signature of the call, but for its sequence number.
+func (a Args) Signature(rank, size int) wire.Call {
+	block, _ := a.prepare(rank, size)
+	return a.signature(block)
+}
+
+func (a *Args) signature(block int) wire.Call {
+	if a.As != nil {
+		return *a.As
+	}
+	if a.ElemSize > 0 {
+		return wire.Call{Count: uint64(block / a.ElemSize), Root: int32(a.Root), Kind: a.Kind, Type: wire.Opaque(a.ElemSize)}
+	}
+	return wire.Call{Count: uint64(elements(block, a.Type)), Root: int32(a.Root), Kind: a.Kind, Type: wire.Type(a.Type), Op: uint8(a.Op)}
 }
 
 // Do makes a collective call.
@@ -29,10 +57,8 @@ func (e *Engine) Do(ctx context.Context, a *Args) error {
 		return err
 	}
 	block, invalid := a.prepare(e.rank, e.size)
-	e.call = wire.Call{
-		Seq: e.entered.Add(1), Count: uint64(elements(block, a.Type)), Root: int32(a.Root),
-		Kind: a.Kind, Type: uint8(a.Type), Op: uint8(a.Op),
-	}
+	e.call = a.signature(block)
+	e.call.Seq = e.entered.Add(1)
 	if invalid != nil {
 		e.reportRefused()
 		_ = e.release(nil)
@@ -61,8 +87,14 @@ func (e *Engine) Do(ctx context.Context, a *Args) error {
 // prepare checks the arguments, drops the buffers that play no part on this
 // rank, and returns the length of a block.
 func (a *Args) prepare(rank, size int) (block int, err error) {
-	if a.Op < 0 || a.Op > wire.Avg {
-		return 0, fmt.Errorf("operation %d is none of Sum, Prod, Min, Max and Avg", a.Op)
+	if a.Invalid != nil {
+		return 0, a.Invalid
+	}
+	if a.DstCounts != nil || a.SrcCounts != nil || a.Kind == wire.Scan || a.Kind == wire.ExScan {
+		return 0, errors.ErrUnsupported
+	}
+	if a.Op < 0 || a.Op > 7 {
+		return 0, fmt.Errorf("operation %d is none of Sum, Prod, Min, Max, Avg, And, Or and Xor", a.Op)
 	}
 	if a.Root < 0 || a.Root >= size {
 		return 0, fmt.Errorf("root is %d; want 0 to %d", a.Root, size-1)

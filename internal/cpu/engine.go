@@ -31,7 +31,7 @@ var ErrClosed = errors.New("the communicator is closed")
 
 // An Engine is one rank of a world. It makes one call at a time.
 type Engine struct {
-	mesh   *control.Mesh
+	mesh   *control.World
 	tuning Tuning
 	topology
 	group *shm.Group
@@ -175,14 +175,7 @@ func Ended(ctx context.Context) error {
 
 // mismatch fails the world because rank is in a call that does not fit this one.
 func (e *Engine) mismatch(rank int, theirs string) error {
-	first, second := e.mesh.Claim(e.rank, fmt.Sprintf("called %v", e.call)), e.mesh.Claim(rank, theirs)
-	if rank < e.rank {
-		first, second = second, first
-	}
-	return e.mesh.Fail(&wire.Fault{
-		Kind: wire.Mismatch, Who: first, Other: second,
-		Remedy: "ranks must make matching calls, in the same order",
-	})
+	return e.mesh.Mismatch(e.call, rank, theirs)
 }
 
 // Close leaves the world and releases everything but the buffers from Alloc.
@@ -191,7 +184,7 @@ func (e *Engine) Close() {
 		return
 	}
 	if !e.busy.TryLock() {
-		_ = e.mesh.Quit("was closed during a call", ErrClosed)
+		_ = e.mesh.Leave(ErrClosed)
 		e.busy.Lock()
 	}
 	defer e.busy.Unlock()
@@ -204,3 +197,12 @@ func (e *Engine) Close() {
 	}
 	e.group.Close()
 }
+
+// ReducesInOneStep reports whether every reduction folds all ranks' operands in one pass of the kernel.
+func (e *Engine) ReducesInOneStep() bool { return len(e.hosts) == 1 }
+
+// Oversubscribed reports whether this rank competes with others for a CPU or a thread.
+func (e *Engine) Oversubscribed() bool { return e.perCPU > 1 }
+
+// Waited returns how long this rank has waited for each other.
+func (e *Engine) Waited() []time.Duration { return make([]time.Duration, e.size) }

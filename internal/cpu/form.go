@@ -35,7 +35,7 @@ func Join(ctx context.Context, cfg Config) (*Engine, error) {
 }
 
 // form builds an engine on m, which it closes on failure.
-func form(ctx context.Context, m *control.Mesh, tuning Tuning) (*Engine, error) {
+func form(ctx context.Context, m *control.World, tuning Tuning) (*Engine, error) {
 	e := &Engine{mesh: m, tuning: tuning, links: map[int]*tcp.Link{}, partners: map[int]*partner{}}
 	if err := e.setUp(ctx); err != nil {
 		fault := m.Settle()
@@ -145,7 +145,7 @@ func (e *Engine) shareMemory(ctx context.Context, groups [][]int) ([][]int, erro
 }
 
 // offerMemory creates a group's memory and hands it to the ranks that come to socket.
-func offerMemory(m *control.Mesh, socket *net.UnixAddr, layout shm.Layout) (withdraw func(), err error) {
+func offerMemory(m *control.World, socket *net.UnixAddr, layout shm.Layout) (withdraw func(), err error) {
 	files, err := shm.Create(layout)
 	if err != nil {
 		return nil, err
@@ -155,18 +155,18 @@ func offerMemory(m *control.Mesh, socket *net.UnixAddr, layout shm.Layout) (with
 		shm.CloseAll(files)
 		return nil, err
 	}
-	stop := m.Guard(listener, func(conn net.Conn) {
+	stop := m.Serve(listener, func(conn net.Conn) {
 		_ = shm.Send(conn.(*net.UnixConn), files) // the other end complains
 	})
 	return func() { stop(); shm.CloseAll(files) }, nil
 }
 
-func fetchMemory(ctx context.Context, m *control.Mesh, socket *net.UnixAddr) (files []*os.File, err error) {
+func fetchMemory(ctx context.Context, m *control.World, socket *net.UnixAddr) (files []*os.File, err error) {
 	conn, err := net.DialUnix("unix", nil, socket)
 	if err != nil {
 		return nil, err
 	}
-	err = m.Visit(ctx, conn, func() (err error) {
+	err = m.Authenticate(ctx, conn, func() (err error) {
 		files, err = shm.Receive(conn)
 		return err
 	})

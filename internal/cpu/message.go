@@ -33,6 +33,7 @@ func (p *partner) close() {
 type Message struct {
 	Kind     wire.CallKind
 	Type     reduce.Type
+	ElemSize int // of an opaque Type
 	Dst, Src []byte
 	From, To int
 }
@@ -62,7 +63,7 @@ func (e *Engine) Exchange(ctx context.Context, m *Message) error {
 	if err := e.acquire(ctx); err != nil {
 		return err
 	}
-	e.call = wire.Call{Kind: m.Kind, Type: uint8(m.Type), Count: uint64(elements(len(m.Dst), m.Type)), Root: int32(m.From)}
+	e.call = wire.Call{Kind: m.Kind, Type: wire.Type(m.Type), Count: uint64(elements(len(m.Dst), m.Type)), Root: int32(m.From)}
 	if m.Kind == wire.Send {
 		e.call.Count, e.call.Root = uint64(elements(len(m.Src), m.Type)), int32(m.To)
 	}
@@ -78,7 +79,7 @@ func (e *Engine) Exchange(ctx context.Context, m *Message) error {
 
 func (e *Engine) exchange(m *Message) (err error) {
 	signature := func(seq uint64, to int, buf []byte) wire.Call {
-		return wire.Call{Kind: wire.Send, Seq: seq, Type: uint8(m.Type), Count: uint64(elements(len(buf), m.Type)), Root: int32(to)}
+		return wire.Call{Kind: wire.Send, Seq: seq, Type: wire.Type(m.Type), Count: uint64(elements(len(buf), m.Type)), Root: int32(to)}
 	}
 	var receiver, sender *partner
 	e.reportMu.Lock()

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/clusterenv/sdk/internal/control"
 	"github.com/clusterenv/sdk/internal/control/wire"
@@ -32,7 +31,7 @@ func (e *Engine) split(ctx context.Context, color, key int) (*Engine, error) {
 	if err := e.errFor(ctx); err != nil {
 		return nil, err
 	}
-	seat, err := e.mesh.NewSeat()
+	seat, err := e.mesh.NewChild()
 	if err != nil {
 		return nil, e.Abort("cannot listen for Split", err)
 	}
@@ -60,18 +59,14 @@ func (e *Engine) split(ctx context.Context, color, key int) (*Engine, error) {
 	ctx, cancel := context.WithTimeout(ctx, e.mesh.Settings().Timeout)
 	defer cancel()
 	generation := hashOf(fmt.Sprint(e.mesh.Generation(), e.entered.Load(), color))
-	m, err := seat.Take(ctx, generation, ranks, ports)
+	m, err := seat.Join(ctx, generation, ranks, ports)
 	var child *Engine
 	if err == nil {
 		child, err = form(ctx, m, e.tuning)
 	}
-	if err != nil { // this world numbers its ranks as the caller does, so let it name a lost one first
-		select {
-		case <-e.mesh.Failed():
-		case <-ctx.Done():
-		case <-time.After(newsTime):
-		}
-		return nil, e.Abort("could not form the new world of Split, whose ranks are numbered anew", err)
+	if err != nil {
+		_ = e.mesh.Abort(err)
+		return nil, e.Err()
 	}
 	return child, nil
 }
@@ -84,7 +79,7 @@ func (e *Engine) Shrink(ctx context.Context) (survivors *Engine, err error) {
 	_ = e.mesh.Quit("called Shrink", nil)
 	ctx, cancel := context.WithTimeout(ctx, e.mesh.Settings().Timeout)
 	defer cancel()
-	err = e.mesh.Shrink(ctx, func(m *control.Mesh) (err error) {
+	err = e.mesh.Shrink(ctx, func(m *control.World) (err error) {
 		survivors, err = form(ctx, m, e.tuning)
 		return err
 	})

@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/transport/shm"
@@ -162,19 +161,5 @@ func (e *Engine) sleepOn(w *wait, to end, sending bool, from end, receiving bool
 	return nil
 }
 
-// blame fails the world because err came between this rank and another. If that
-// rank failed or closed first, the news of why is close behind, and is the cause.
-func (e *Engine) blame(rank int, err error) error {
-	e.reportBlocked(e.waitingFor(rank, wire.Send))
-	for range newsTime / napTime {
-		select {
-		case <-e.mesh.Failed():
-			return e.mesh.Fault()
-		case <-time.After(napTime):
-		}
-		if err := e.diagnose(0); err != nil {
-			return err
-		}
-	}
-	return e.mesh.Lose(rank, err)
-}
+// blame fails the world because err came between this rank and another.
+func (e *Engine) blame(rank int, err error) error { return e.mesh.Lose(rank, err) }

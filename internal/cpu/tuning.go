@@ -52,6 +52,13 @@ var DefaultTuning = Tuning{
 	Pipe: 128 << 10, Group: 64,
 }
 
+// TinyTuning makes buffers of a few hundred bytes take every path, for tests.
+var TinyTuning = Tuning{
+	Window: 512, Tray: 128, Whole: 300, Short: 48, OneWay: 150, Stream: 700,
+	Small: 128, Round: 1024, RingChunk: 150, Lane: 200, Segment: 61,
+	Pipe: 256, Group: 5,
+}
+
 // How a rank waits.
 const (
 	// spinTime covers the usual gap between ranks that keep step (heap).

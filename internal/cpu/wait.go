@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"fmt"
 	"runtime"
 	"time"
 
@@ -16,11 +15,6 @@ const (
 	// graceTime lets a call finish that needs nothing more of a lost rank, such
 	// as one that exited, without Close, as soon as its own part was done.
 	graceTime = 100 * time.Millisecond
-	// newsTime is how long the cause of a broken connection may take to arrive.
-	newsTime = 300 * time.Millisecond
-	// stuckTime is how long a Send stands still before it is taken for a
-	// deadlock. By then heartbeats have brought the peer's present state.
-	stuckTime = 2 * time.Second
 )
 
 var epoch = time.Now()
@@ -86,7 +80,7 @@ func (e *Engine) beforeSleep(w *wait, awaited wire.Call) error {
 	if err := e.carryOn(); err != nil || w.waited < napTime {
 		return err
 	}
-	return e.diagnose(w.waited)
+	return e.mesh.Diagnose(e.call, w.waited)
 }
 
 // nap returns how long to sleep before looking at the context and for faults again.
@@ -138,42 +132,4 @@ func (e *Engine) status(rank int) wire.Status {
 		s.Eager = (e.blocked.Kind == wire.Send || e.blocked.Kind == wire.Recv) && int(e.blocked.Root) == rank
 	}
 	return s
-}
-
-// diagnose fails the world if a peer's heartbeat shows that what this rank is
-// blocked on can never happen.
-func (e *Engine) diagnose(waited time.Duration) error {
-	culprit, departed, status := -1, false, wire.Status{}
-	e.mesh.Survey(func(rank int, s wire.Status, closed bool) {
-		if e.blockedForEverBy(rank, s, closed, waited) {
-			culprit, departed, status = rank, closed, s
-		}
-	})
-	switch {
-	case culprit < 0:
-		return nil
-	case e.call.Kind.Collective() && status.HasRefused(e.call.Seq):
-		return e.mismatch(culprit, fmt.Sprintf("passed invalid arguments to %v", status.Refused))
-	case departed:
-		return e.mesh.Miss(culprit, e.call.String())
-	}
-	return e.mismatch(culprit, fmt.Sprintf("waits for it in %v", status.Blocked))
-}
-
-func (e *Engine) blockedForEverBy(rank int, s wire.Status, departed bool, waited time.Duration) bool {
-	if e.blocked.Kind.Collective() {
-		return s.HasRefused(e.blocked.Seq) || departed && s.Entered < e.blocked.Seq
-	}
-	if rank != int(e.blocked.Root) {
-		return false
-	}
-	p := e.partners[rank]
-	// These stay true however old the heartbeat is, since only this rank can end them.
-	inCollective := s.Blocked.Kind.Collective() && s.Blocked.Seq > e.entered.Load()
-	onThisRank := !s.Blocked.Kind.Collective() && int(s.Blocked.Root) == e.rank
-	if e.blocked.Kind == wire.Recv {
-		return s.Sent < p.received && (departed || inCollective || onThisRank && s.Blocked.Kind == wire.Recv && s.Received > p.sent)
-	}
-	inSend := onThisRank && s.Blocked.Kind == wire.Send && s.Sent > p.received
-	return departed || s.Received < p.sent && waited > stuckTime && (inCollective || inSend)
 }

@@ -3,8 +3,6 @@ package wire
 import (
 	"encoding/binary"
 	"fmt"
-
-	"github.com/clusterenv/sdk/internal/cpu/reduce"
 )
 
 // CallKind says which operation a Call is.
@@ -17,11 +15,20 @@ const (
 	AllReduce
 	Reduce
 	ReduceScatter
+	ReduceScatterV
+	Scan
+	ExScan
 	AllGather
+	AllGatherV
 	AllToAll
+	AllToAllV
 	Broadcast
 	Gather
+	GatherV
 	Scatter
+	ScatterV
+	BroadcastValue
+	AllGatherValue
 	Split
 	Send
 	Recv
@@ -30,10 +37,12 @@ const (
 
 var (
 	callNames = []string{
-		"no call", "Barrier", "AllReduce", "Reduce", "ReduceScatter", "AllGather", "AllToAll",
-		"Broadcast", "Gather", "Scatter", "Split", "Send", "Recv", "SendRecv",
+		"no call", "Barrier", "AllReduce", "Reduce", "ReduceScatter", "ReduceScatterV", "Scan", "ExScan",
+		"AllGather", "AllGatherV", "AllToAll", "AllToAllV", "Broadcast", "Gather", "GatherV", "Scatter", "ScatterV",
+		"BroadcastValue", "AllGatherValue", "Split", "Send", "Recv", "SendRecv",
 	}
-	opNames = []string{"Sum", "Prod", "Min", "Max", "Avg"}
+	opNames   = []string{"Sum", "Prod", "Min", "Max", "Avg", "And", "Or", "Xor"}
+	typeNames = []string{"int8", "uint8", "int32", "uint32", "int64", "uint64", "float32", "float64", "float16", "bfloat16", "int16"}
 )
 
 func nameOf(names []string, i int) string {
@@ -52,13 +61,28 @@ func OpName(op int) string { return nameOf(opNames, op) }
 func (k CallKind) Collective() bool { return k >= Barrier && k <= Split }
 
 // Reduces reports whether a call of this kind has an operation.
-func (k CallKind) Reduces() bool { return k >= AllReduce && k <= ReduceScatter }
+func (k CallKind) Reduces() bool { return k >= AllReduce && k <= ExScan }
 
 // Rooted reports whether a call of this kind has a root.
-func (k CallKind) Rooted() bool { return k == Reduce || k >= Broadcast && k <= Scatter }
+func (k CallKind) Rooted() bool { return k == Reduce || k >= Broadcast && k <= BroadcastValue }
 
-// Avg is the one operation that is not a reduce.Op: a sum, divided by the size.
+// Avg is the operation that is a sum, divided by the number of its terms.
 const Avg = 4
+
+// A Type is the type of a call's elements: a reduce.Type that is a number, or the result of Opaque.
+type Type uint32
+
+const firstOpaque = 1 << 8
+
+// Opaque returns the Type of elements that are known only by their size in bytes.
+func Opaque(size int) Type { return Type(firstOpaque + size) }
+
+func (t Type) String() string {
+	if t >= firstOpaque {
+		return fmt.Sprintf("%d-byte elements", t-firstOpaque)
+	}
+	return nameOf(typeNames, int(t))
+}
 
 // CallSize is the length of an encoded Call.
 const CallSize = 24
@@ -66,48 +90,58 @@ const CallSize = 24
 // A Call is the signature that precedes the data of every call. Ranks whose
 // signatures differ have made different calls.
 type Call struct {
-	Seq   uint64 // counts the collectives, or the messages from one rank to another
-	Count uint64 // elements; for a call that has a part for each rank, in one part
-	Root  int32  // for Send, Recv and SendRecv the peer
+	Seq uint64 // counts the collectives, or the messages from one rank to another
+	// Count is in elements, and below 1<<48. For a call with a block for each rank it is the length of one block.
+	// Where blocks differ it is their sum, or 0 if no rank knows them all.
+	Count uint64
+	Root  int32 // for Send, Recv and SendRecv the peer
+	Type  Type
 	Kind  CallKind
-	Type  uint8 // a reduce.Type
-	Op    uint8 // a reduce.Op, or Avg
+	Op    uint8 // a reduce.Op
 }
 
 // Put encodes c into the first CallSize bytes of b.
 func (c *Call) Put(b []byte) {
-	binary.LittleEndian.PutUint64(b[16:], c.shape())
+	second, third := c.words()
+	binary.LittleEndian.PutUint64(b[16:], third)
 	binary.LittleEndian.PutUint64(b, c.Seq)
-	binary.LittleEndian.PutUint64(b[8:], c.Count)
+	binary.LittleEndian.PutUint64(b[8:], second)
 }
 
 // Matches reports whether b begins with the encoding of c.
 func (c *Call) Matches(b []byte) bool {
 	le := binary.LittleEndian
-	return le.Uint64(b[16:]) == c.shape() && le.Uint64(b) == c.Seq && le.Uint64(b[8:]) == c.Count
+	second, third := c.words()
+	return le.Uint64(b[16:]) == third && le.Uint64(b) == c.Seq && le.Uint64(b[8:]) == second
 }
 
-func (c *Call) shape() uint64 {
-	return uint64(uint32(c.Root)) | uint64(c.Kind)<<32 | uint64(c.Type)<<40 | uint64(c.Op)<<48
+func (c *Call) words() (second, third uint64) {
+	return c.Count<<16 | uint64(c.Kind)<<8 | uint64(c.Op), uint64(c.Type)<<32 | uint64(uint32(c.Root))
 }
 
 // CallAt decodes the first CallSize bytes of b.
 func CallAt(b []byte) Call {
 	le := binary.LittleEndian
 	return Call{
-		Seq: le.Uint64(b), Count: le.Uint64(b[8:]), Root: int32(le.Uint32(b[16:])),
-		Kind: CallKind(b[20]), Type: b[21], Op: b[22],
+		Seq: le.Uint64(b), Op: b[8], Kind: CallKind(b[9]), Count: le.Uint64(b[8:]) >> 16,
+		Root: int32(le.Uint32(b[16:])), Type: Type(le.Uint32(b[20:])),
 	}
 }
 
 // String describes c as "Reduce(8 float32, Sum, root 2) as collective 5".
 func (c Call) String() string {
-	args := fmt.Sprintf("%d %s", c.Count, reduce.Type(c.Type))
+	args := fmt.Sprintf("%d %v", c.Count, c.Type)
 	switch c.Kind {
-	case Barrier, Split:
+	case Barrier, Split, AllGatherValue:
 		args = ""
+	case BroadcastValue:
+		args = "a value"
 	case ReduceScatter, AllGather, AllToAll, Gather, Scatter:
 		args += " per rank"
+	case ReduceScatterV, AllGatherV:
+		args += " in all"
+	case AllToAllV, GatherV, ScatterV:
+		args = c.Type.String()
 	case Send:
 		return fmt.Sprintf("Send(%s, to rank %d)", args, c.Root)
 	case Recv, SendRecv:

@@ -23,17 +23,18 @@ func Domain() string {
 // Create returns the files of a new group: its mailboxes, trays and pipes and, unless
 // a limit on file sizes forbids it, its heap.
 func Create(layout Layout) ([]*os.File, error) {
-	main, err := createFile(layout.size())
+	main, err := CreateFile(layout.size())
 	if err != nil {
 		return nil, err
 	}
-	if heap, err := createFile(layout.Members * regionSize); err == nil {
+	if heap, err := CreateFile(layout.Members * regionSize); err == nil {
 		return []*os.File{main, heap}, nil
 	}
 	return []*os.File{main}, nil
 }
 
-func createFile(size int) (*os.File, error) {
+// CreateFile returns an anonymous file of size bytes, which only this user can open.
+func CreateFile(size int) (*os.File, error) {
 	fd, err := unix.MemfdCreate("clusterenv", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("memfd_create", err)

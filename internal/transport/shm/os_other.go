@@ -17,6 +17,9 @@ func Domain() string { return "" }
 // Create is not supported.
 func Create(Layout) ([]*os.File, error) { return nil, errors.ErrUnsupported }
 
+// CreateFile is not supported.
+func CreateFile(int) (*os.File, error) { return nil, errors.ErrUnsupported }
+
 // Send is not supported.
 func Send(*net.UnixConn, []*os.File) error { return errors.ErrUnsupported }
 
