@@ -79,7 +79,9 @@ func (j Job) launcherProof() *Proof {
 	case "openmpi", "pmi", "flux", "mpi":
 		return jobKeyProof(handedKey(), j.openMPIKey(), j.Getenv(settings.JobKeyVar))
 	}
-	if peers := platformPeers(j.Launcher, j.NodeAddrs); peers != nil {
+	// TF_CONFIG lists hosts outside Kubernetes too, where other users may share them.
+	private := j.Launcher != "kubernetes" || j.Getenv(inPodVar) != ""
+	if peers := platformPeers(j.Launcher, j.NodeAddrs); peers != nil && private {
 		return distributed(byPeerList, newPeerList(peers))
 	}
 	// Anything else may run inside a launcher that spans the same hosts.
@@ -89,7 +91,7 @@ func (j Job) launcherProof() *Proof {
 	if j.Getenv("SLURM_STEP_ID") != "" {
 		return j.mungeProof()
 	}
-	if peers := j.outerPeers(); peers != nil {
+	if peers := j.outerPeers(); peers != nil && private {
 		return distributed(byPeerList, newPeerList(peers))
 	}
 	return nil

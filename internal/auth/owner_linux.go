@@ -8,7 +8,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -87,7 +86,7 @@ func ownerByProc(local, remote netip.AddrPort) (int, error) {
 		ipv6 bool
 	}{{"/proc/net/tcp", false}, {"/proc/net/tcp6", true}} {
 		text, err := os.ReadFile(table.file)
-		if err != nil && !(table.ipv6 && errors.Is(err, syscall.ENOENT)) {
+		if err != nil && !table.ipv6 { // a host may have no IPv6
 			return 0, err
 		}
 		from, to := procEndpoint(local, table.ipv6), procEndpoint(remote, table.ipv6)
