@@ -158,3 +158,23 @@ func TestDeadline(t *testing.T) {
 		}
 	}
 }
+
+func TestHelloObeysARetryPolicy(t *testing.T) {
+	// More answers than passing faults are allowed, and one that is otherwise final.
+	s := &server{tasks: []string{"ta-a"}, pause: 0.25, faults: append(slices.Repeat([]codes.Code{codes.ResourceExhausted}, 4), codes.FailedPrecondition)}
+	url, start := "http://"+s.start(t, "tcp", "127.0.0.1:0").String(), time.Now()
+	if _, err := hello(t.Context(), url, "ta-a"); err != nil || time.Since(start) < 1250*time.Millisecond {
+		t.Fatalf("got %v after %v, want success after five pauses of 250 ms", err, time.Since(start))
+	}
+	last := s.headers()[5]
+	if got := fmt.Sprint(last.Get("x-retry-attempt"), last.Get("x-throttle-retry-attempt"), len(last.Get("x-modal-timestamp"))); got != "[0] [5] 1" {
+		t.Errorf("the last call's headers are %v", last)
+	}
+
+	s = &server{tasks: []string{"ta-a"}, pause: 1e30, faults: []codes.Code{codes.ResourceExhausted}}
+	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	if _, err := hello(ctx, "http://"+s.start(t, "tcp", "127.0.0.1:0").String(), "ta-a"); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("an endless pause gave %v", err)
+	}
+}

@@ -1,6 +1,7 @@
 package modaltest
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"slices"
@@ -23,6 +24,7 @@ type server struct {
 	tasks    []string // by rank
 	ipv4     []string
 	faults   []codes.Code // the answers to the first calls
+	pause    float32      // if not 0, those answers ask the client to wait this many seconds
 	onlyOnce bool         // refuse a task's second hello
 
 	mu       sync.Mutex
@@ -74,6 +76,11 @@ func (s *server) checkIn(ctx context.Context, request *pb.TaskClusterHelloReques
 	task := request.GetTaskId()
 	_, again := s.addrs[task]
 	switch {
+	case len(s.calls) <= len(s.faults) && s.pause != 0:
+		throttled, err := status.New(s.faults[len(s.calls)-1], "slow down").WithDetails(
+			pb.TaskClusterHelloRequest_builder{TaskId: "another detail"}.Build(),
+			pb.RPCRetryPolicy_builder{RetryAfterSecs: s.pause}.Build())
+		return cmp.Or(err, throttled.Err())
 	case len(s.calls) <= len(s.faults):
 		return status.Error(s.faults[len(s.calls)-1], "100% désolé")
 	case !slices.Contains(s.tasks, task):

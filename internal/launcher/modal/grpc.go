@@ -105,7 +105,7 @@ func readResponse(response *http.Response) ([]byte, error) {
 	switch response.StatusCode {
 	case http.StatusOK:
 	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return nil, &statusError{codeUnavailable, "HTTP " + response.Status}
+		return nil, &statusError{code: codeUnavailable, message: "HTTP " + response.Status}
 	default:
 		return nil, fmt.Errorf("%w: HTTP %s", errNotGRPC, response.Status)
 	}
@@ -127,7 +127,7 @@ func readResponse(response *http.Response) ([]byte, error) {
 		if plain, err := url.PathUnescape(text); err == nil {
 			text = plain
 		}
-		return nil, &statusError{int(code), text}
+		return nil, &statusError{int(code), text, retryAfter(get("Grpc-Status-Details-Bin"))}
 	}
 	return unframe(body)
 }
@@ -158,8 +158,9 @@ var codeNames = [...]string{
 
 // A statusError is the server's own verdict on a call.
 type statusError struct {
-	code    int
-	message string
+	code       int
+	message    string
+	retryAfter time.Duration // if not 0, the server asks for another attempt after this long
 }
 
 func (e *statusError) Error() string {

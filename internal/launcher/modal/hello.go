@@ -25,18 +25,21 @@ const (
 
 // Hello announces the container to Modal and returns its place in the cluster.
 // Modal answers once every container has called, so only ctx bounds the wait.
-// Attempts take the servers in turn.
+// Attempts take the servers in turn. When the server asks for a pause, whatever
+// its status, Hello takes that pause and counts no fault.
 func Hello(ctx context.Context, servers []Server, taskID string, own netip.Addr) (Cluster, error) {
 	request := marshalHello(taskID, own.String())
 	header := http.Header{
 		"X-Modal-Client-Type":    {"3"},     // a container, which sends no token
 		"X-Modal-Client-Version": {"1.0.0"}, // what Modal's Go SDK claims
 		"X-Idempotency-Key":      {rand.Text()},
+		"X-Modal-Timestamp":      {strconv.FormatFloat(float64(time.Now().UnixMilli())/1000, 'f', 3, 64)},
 	}
 	var last error
-	for attempt, faults := 0, 0; ; attempt++ {
-		server := servers[attempt%len(servers)]
-		header.Set("X-Retry-Attempt", strconv.Itoa(attempt))
+	for retries, throttles, faults := 0, 0, 0; ; {
+		server := servers[retries%len(servers)]
+		header.Set("X-Retry-Attempt", strconv.Itoa(retries))
+		header.Set("X-Throttle-Retry-Attempt", strconv.Itoa(throttles))
 		response, err := server.call(ctx, helloMethod, header, request)
 		if err == nil {
 			cluster, err := parseHello(response)
@@ -50,11 +53,19 @@ func Hello(ctx context.Context, servers []Server, taskID string, own netip.Addr)
 		}
 		if ctx.Err() == nil {
 			last = fmt.Errorf("TaskClusterHello to %s: %w", server, err)
-			if faults += faultWeight(err); faults >= maxFaults {
-				return Cluster{}, last
-			}
 		}
-		if !backOff(ctx, attempt) {
+		pause := backoff(retries)
+		if status, ok := errors.AsType[*statusError](err); ok && status.retryAfter > 0 {
+			pause = status.retryAfter
+			throttles++
+		} else {
+			retries++
+			faults += faultWeight(err)
+		}
+		if faults >= maxFaults {
+			return Cluster{}, last
+		}
+		if !sleep(ctx, pause) {
 			return Cluster{}, fmt.Errorf("%w (tried until: %w)", last, context.Cause(ctx))
 		}
 	}
@@ -79,12 +90,15 @@ func faultWeight(err error) int {
 	return 0
 }
 
-// backOff pauses after a failed attempt, and reports whether ctx allows another.
-func backOff(ctx context.Context, attempt int) bool {
+// backoff returns the pause after a failed attempt.
+func backoff(attempt int) time.Duration { return min(firstPause<<min(attempt, 10), longestPause) }
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
-	case <-time.After(min(firstPause<<min(attempt, 10), longestPause)):
+	case <-time.After(d):
 		return true
 	}
 }

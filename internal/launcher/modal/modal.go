@@ -37,7 +37,7 @@ func AwaitOwnAddr(ctx context.Context) (netip.Addr, error) {
 		if first == nil {
 			first = err
 		}
-		if !backOff(ctx, attempt) {
+		if !sleep(ctx, backoff(attempt)) {
 			return netip.Addr{}, fmt.Errorf("%w (tried until: %w)", first, context.Cause(ctx))
 		}
 	}

@@ -99,10 +99,11 @@ func parseHello(message []byte) (Cluster, error) {
 
 // A field is one field of a message. Its type says which of the values is set.
 type field struct {
-	number protowire.Number
-	typ    protowire.Type
-	varint uint64
-	bytes  []byte
+	number  protowire.Number
+	typ     protowire.Type
+	varint  uint64
+	fixed32 uint32
+	bytes   []byte
 }
 
 func eachField(message []byte, visit func(field) error) error {
@@ -116,6 +117,8 @@ func eachField(message []byte, visit func(field) error) error {
 		switch typ {
 		case protowire.VarintType:
 			f.varint, n = protowire.ConsumeVarint(message)
+		case protowire.Fixed32Type:
+			f.fixed32, n = protowire.ConsumeFixed32(message)
 		case protowire.BytesType:
 			f.bytes, n = protowire.ConsumeBytes(message)
 		default:
