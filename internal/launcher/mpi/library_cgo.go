@@ -10,12 +10,14 @@ package mpi
 #include <stdio.h>
 #include <stdlib.h>
 
-// A handle is a pointer in Open MPI and a 32-bit constant in MPICH. A word
-// carries either, and MPICH fills the low half of one that starts at zero.
+// A handle is a pointer in Open MPI and the standard ABI, and a 32-bit constant
+// in MPICH. A word carries any, and MPICH fills the low half of one that starts at zero.
 typedef uintptr_t handle;
 
+enum { ANY, OPEN_MPI, MPICH, STANDARD }; // as Family
+
 typedef struct {
-	int is_open_mpi;
+	int family;
 	handle world, byte;
 	int (*Initialized)(int *);
 	int (*Finalized)(int *);
@@ -39,20 +41,28 @@ static handle ompi_object(void *lib, const char *name) {
 	return (handle)(object ? object : dlsym(lib, name));
 }
 
+// Only a library of the standard ABI reports a version of it.
+static int has_standard_abi(void *lib) {
+	int major = -1, minor = -1, (*version)(int *, int *) = dlsym(lib, "MPI_Abi_get_version");
+	return version && version(&major, &minor) == 0 && major > 0;
+}
+
 static int mpi_bind(mpi_t *m, void *lib) {
-	m->is_open_mpi = dlsym(lib, "ompi_mpi_comm_world") != NULL;
-	m->world = m->is_open_mpi ? ompi_object(lib, "ompi_mpi_comm_world") : 0x44000000;
-	m->byte = m->is_open_mpi ? ompi_object(lib, "ompi_mpi_byte") : 0x4c00010d;
+	if (has_standard_abi(lib))
+		*m = (mpi_t){STANDARD, .world = 0x101, .byte = 0x247};
+	else if (dlsym(lib, "ompi_mpi_comm_world"))
+		*m = (mpi_t){OPEN_MPI, .world = ompi_object(lib, "ompi_mpi_comm_world"), .byte = ompi_object(lib, "ompi_mpi_byte")};
+	else
+		*m = (mpi_t){MPICH, .world = 0x44000000, .byte = 0x4c00010d};
 #define BIND(name) (m->name = dlsym(lib, "MPI_" #name))
 	return BIND(Initialized) && BIND(Finalized) && BIND(Init) && BIND(Finalize) && BIND(Get_library_version) &&
 	       BIND(Comm_rank) && BIND(Comm_size) && BIND(Comm_split) && BIND(Comm_free) && BIND(Allgather) &&
 	       BIND(Alltoall) && BIND(Barrier) && BIND(Bcast);
 }
 
-// mpi_open takes a family of -1 for either, and otherwise is_open_mpi's value.
 static int mpi_open(mpi_t *m, const char *path, int only_if_loaded, int family, char *why, size_t size) {
 	void *lib = dlopen(path, RTLD_LAZY | (only_if_loaded ? RTLD_NOLOAD : 0));
-	if (lib && mpi_bind(m, lib) && (family < 0 || family == m->is_open_mpi))
+	if (lib && mpi_bind(m, lib) && (family == ANY || family == m->family))
 		return dlopen(path, RTLD_LAZY | RTLD_GLOBAL) != NULL; // Open MPI's plugins need its symbols
 	if (lib) {
 		snprintf(why, size, "%s: not a library of that family", path);
@@ -104,7 +114,7 @@ import (
 	"unsafe"
 )
 
-// textSize is MPICH's MPI_MAX_LIBRARY_VERSION_STRING, the larger of the two.
+// textSize is the largest MPI_MAX_LIBRARY_VERSION_STRING of the three ABIs.
 const textSize = 8192
 
 // finalisePause lets every rank leave its last call before any finalises. MPICH
@@ -133,8 +143,7 @@ func bind(path string, family Family, onlyIfLoaded C.int) (*library, error) {
 		lib library
 		why [textSize]C.char
 	)
-	want := [...]C.int{Any: -1, OpenMPI: 1, MPICH: 0}[family]
-	if C.mpi_open(&lib.calls, name, onlyIfLoaded, want, &why[0], textSize) == 0 {
+	if C.mpi_open(&lib.calls, name, onlyIfLoaded, C.int(family), &why[0], textSize) == 0 {
 		return nil, errors.New(C.GoString(&why[0]))
 	}
 	return &lib, nil
@@ -156,7 +165,7 @@ func (lib *library) state() (initialised, finalised bool) {
 func (lib *library) initialise() error { return check("MPI_Init", C.mpi_init(&lib.calls)) }
 
 func (lib *library) finalise() error {
-	if lib.calls.is_open_mpi == 0 {
+	if lib.calls.family != C.OPEN_MPI {
 		if err := errors.Join(lib.connectAll(), check("MPI_Barrier", C.mpi_barrier(&lib.calls))); err != nil {
 			return err
 		}

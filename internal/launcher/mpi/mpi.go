@@ -1,6 +1,6 @@
 // Package mpi is a binding to the few MPI calls that detection needs. It opens
-// the library at run time and knows the ABIs of Open MPI and MPICH, so a build
-// needs no headers.
+// the library at run time and knows the ABIs of Open MPI, of MPICH and of the MPI
+// standard, so a build needs no headers.
 package mpi
 
 import (
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 )
 
 // A Family is an ABI.
@@ -18,9 +19,12 @@ const (
 	Any Family = iota
 	OpenMPI
 	MPICH
+	Standard // MPI 5.0's, which any implementation may offer in a second library
 )
 
-func (f Family) String() string { return [...]string{"any MPI", "Open MPI", "MPICH"}[f] }
+func (f Family) String() string {
+	return [...]string{"any MPI", "Open MPI", "MPICH", "the standard ABI"}[f]
+}
 
 // Sonames returns the names of the family's libraries.
 func (f Family) Sonames() []string {
@@ -29,8 +33,11 @@ func (f Family) Sonames() []string {
 		return []string{"libmpi.so.40"}
 	case MPICH:
 		return []string{"libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"}
+	case Standard:
+		return []string{"libmpi_abi.so.1", "libmpi_abi.so.0"}
 	}
-	return append(OpenMPI.Sonames(), MPICH.Sonames()...)
+	// The standard ABI may be a layer over a library of another family, which is then loaded too.
+	return slices.Concat(Standard.Sonames(), OpenMPI.Sonames(), MPICH.Sonames())
 }
 
 // World is MPI_COMM_WORLD, during a call of Run.
