@@ -17,33 +17,34 @@ import (
 func rankFiveOfEight() clusterenv.ClusterInfo {
 	return clusterenv.ClusterInfo{
 		Launcher: "slurm", JobID: "slurm-7.0", Rank: 5, WorldSize: 8, LocalRank: 1, LocalSize: 4,
-		NodeRank: 1, NumNodes: 2, CoordinatorAddr: "node1", Port: 61447,
+		NodeRank: 1, NumNodes: 2, CoordinatorAddr: "192.0.2.7", Port: 61447,
 	}
 }
 
 func ExampleVariables() {
-	info := clusterenv.ClusterInfo{
-		Launcher: "slurm", JobID: "slurm-7.0", Rank: 5, WorldSize: 8, LocalRank: 1, LocalSize: 4,
-		NodeRank: 1, NumNodes: 2, CoordinatorAddr: "fd00::1", Port: 61447,
+	ranks, err := clusterenv.Assign("run-7", []clusterenv.Host{{Addr: "[fd00::1]:29500", Slots: 4}, {Addr: "fd00::2", Slots: 4}})
+	if err != nil {
+		log.Fatal(err)
 	}
-	for _, variable := range clusterenv.Variables(info, nil) {
-		fmt.Println(variable)
+	for _, variable := range clusterenv.Variables(ranks[5], nil) {
+		if !strings.HasPrefix(variable, "CLUSTERENV_") {
+			fmt.Println(variable)
+		}
 	}
 	// Output:
-	// CLUSTERENV_RUN={"coordinator_addr":"fd00::1","job_id":"slurm-7.0","launcher":"slurm","local_rank":1,"local_size":4,"node_rank":1,"num_nodes":2,"port":61447,"rank":5,"world_size":8}
 	// GROUP_RANK=1
 	// GROUP_WORLD_SIZE=2
-	// JAX_COORDINATOR_ADDRESS=[fd00::1]:61447
-	// JAX_LOCAL_DEVICE_IDS=1
+	// JAX_COORDINATOR_ADDRESS=[fd00::1]:29500
 	// JAX_NUM_PROCESSES=8
 	// JAX_PROCESS_ID=5
 	// LOCAL_RANK=1
 	// LOCAL_SIZE=4
 	// LOCAL_WORLD_SIZE=4
 	// MASTER_ADDR=fd00::1
-	// MASTER_PORT=61447
+	// MASTER_PORT=29500
 	// NODE_RANK=1
 	// RANK=5
+	// TORCHELASTIC_RUN_ID=
 	// WORLD_SIZE=8
 }
 
@@ -59,13 +60,26 @@ func TestEnviron(t *testing.T) {
 		{"stale values go, others stay", nil, "RANK=0 RANK=9 HOME=/h", "RANK=5 HOME=/h"},
 		{"a forced detector is not passed on", nil, "CLUSTERENV_LAUNCHER=slurm", "CLUSTERENV_LAUNCHER="},
 		{"JAX keeps off torchrun's port", nil, "TORCHELASTIC_USE_AGENT_STORE=True MASTER_PORT=61447",
-			"TORCHELASTIC_USE_AGENT_STORE=True MASTER_PORT=61447 JAX_COORDINATOR_ADDRESS=node1:61448"},
+			"TORCHELASTIC_USE_AGENT_STORE=True MASTER_PORT=61447 JAX_COORDINATOR_ADDRESS=192.0.2.7:61448"},
 		{"an outer torchrun's store is not ours", nil, "TORCHELASTIC_USE_AGENT_STORE=True MASTER_PORT=29500",
-			"TORCHELASTIC_USE_AGENT_STORE=False JAX_COORDINATOR_ADDRESS=node1:61447"},
+			"TORCHELASTIC_USE_AGENT_STORE=False JAX_COORDINATOR_ADDRESS=192.0.2.7:61447"},
 		{"the user's devices stand", nil, "JAX_LOCAL_DEVICE_IDS=2,3", "JAX_LOCAL_DEVICE_IDS=2,3"},
 		{"one visible GPU", nil, "CUDA_VISIBLE_DEVICES=3", "JAX_LOCAL_DEVICE_IDS=0"},
 		{"several visible GPUs", nil, "CUDA_VISIBLE_DEVICES=4,5,6,7", "JAX_LOCAL_DEVICE_IDS=1 PET_NNODES"},
-		{"one process on each node", perNode, "", "JAX_LOCAL_DEVICE_IDS PET_NNODES=2 PET_NODE_RANK=1 PET_MASTER_ADDR=node1 PET_MASTER_PORT=61447"},
+		{"one process on each node", perNode, "", "JAX_LOCAL_DEVICE_IDS PET_NNODES=2 PET_NODE_RANK=1 PET_MASTER_ADDR=192.0.2.7 PET_MASTER_PORT=61447"},
+		{"a list that ends early", nil, "CUDA_VISIBLE_DEVICES=2,-1", "JAX_LOCAL_DEVICE_IDS=0"},
+		{"no visible GPU", nil, "CUDA_VISIBLE_DEVICES=", "JAX_LOCAL_DEVICE_IDS"},
+		{"fewer GPUs than ranks", func(i *info) { i.LocalRank = 3 }, "CUDA_VISIBLE_DEVICES=6,7", "JAX_LOCAL_DEVICE_IDS=1"},
+		{"GPUs bound to the task", nil, "CUDA_VISIBLE_DEVICES=0,1 SLURM_GPUS_PER_TASK=h100:2", "JAX_LOCAL_DEVICE_IDS=0,1"},
+		{"a task has its node's GPUs", perNode, "CUDA_VISIBLE_DEVICES=0,1,2,3 SLURM_LOCALID=0", "JAX_LOCAL_DEVICE_IDS=0,1,2,3 OMP_NUM_THREADS"},
+		{"a task's CPUs", nil, "SLURM_CPUS_PER_TASK=1", "OMP_NUM_THREADS=1"},
+		{"the user's threads and interface stand", nil, "OMP_NUM_THREADS=7 GLOO_SOCKET_IFNAME=x", "OMP_NUM_THREADS=7 GLOO_SOCKET_IFNAME=x TP_SOCKET_IFNAME"},
+		{"a proxy", nil, "http_proxy=http://p no_proxy=a,.b", "no_grpc_proxy=a,.b,192.0.2.7 no_proxy=a,.b http_proxy=http://p"},
+		{"a proxy with gRPC's own exceptions", nil, "https_proxy=http://p no_proxy=a no_grpc_proxy=c", "no_grpc_proxy=c,192.0.2.7"},
+		{"no proxy", nil, "no_proxy=a", "no_grpc_proxy"},
+		{"a virtual local rank", func(i *info) { i.Launcher = "torchrun" }, "RANK=5 LOCAL_RANK=0 CUDA_VISIBLE_DEVICES=1", "LOCAL_RANK=0 JAX_LOCAL_DEVICE_IDS=0"},
+		{"sizes left zero", func(i *info) { i.LocalRank, i.LocalSize, i.NodeRank, i.NumNodes = 0, 0, 0, 0 },
+			"", "RANK=5 LOCAL_RANK LOCAL_WORLD_SIZE NODE_RANK GROUP_WORLD_SIZE CLUSTERENV_RUN"},
 		{"Lightning under mpirun", func(i *info) { i.Launcher = "openmpi" }, "", "TORCHELASTIC_RUN_ID="},
 		{"torchrun's id stands", func(i *info) { i.Launcher = "torchrun" }, "TORCHELASTIC_RUN_ID=x", "TORCHELASTIC_RUN_ID=x"},
 		{"offline", func(i *info) { i.NodeRank, i.NumNodes, i.CoordinatorAddr = clusterenv.Unknown, clusterenv.Unknown, "" },
@@ -88,6 +102,30 @@ func TestEnviron(t *testing.T) {
 				t.Errorf("base became %q", base)
 			}
 		})
+	}
+}
+
+func TestNoVariablesForAnInvalidPlace(t *testing.T) {
+	type info = clusterenv.ClusterInfo
+	for want, change := range map[string]func(*info){
+		"WorldSize is 0":  func(i *info) { *i = info{} },
+		"Rank is 8":       func(i *info) { i.Rank = 8 },
+		"Rank is -1":      func(i *info) { i.Rank = clusterenv.Unknown },
+		"LocalRank is 4":  func(i *info) { i.LocalRank = 4 },
+		"LocalSize is -2": func(i *info) { i.LocalSize = -2 },
+		"NodeRank is 2":   func(i *info) { i.NodeRank = 2 },
+		"cannot make":     func(i *info) { i.LocalSize = 8 },
+		"Port is 70000":   func(i *info) { i.Port = 70000 },
+		"CoordinatorAddr": func(i *info) { i.CoordinatorAddr = "a:1" },
+	} {
+		bad, base := rankFiveOfEight(), []string{"HOME=/h"}
+		change(&bad)
+		if err := bad.Validate(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+		if vars, env := clusterenv.Variables(bad, base), clusterenv.Environ(bad, base); vars != nil || !slices.Equal(env, base) {
+			t.Errorf("%s: got %q and %q", want, vars, env)
+		}
 	}
 }
 

@@ -11,9 +11,6 @@ import (
 	"strings"
 )
 
-// maxWorld bounds every count, so that a wild value cannot size an allocation.
-const maxWorld = 1 << 24
-
 // The subjects of NoteSource notes: the keys of `clusterenv detect --json`.
 const (
 	fieldJobID       = "job_id"

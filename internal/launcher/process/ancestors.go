@@ -3,6 +3,7 @@ package process
 import (
 	"bytes"
 	"iter"
+	"math/bits"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,13 +17,17 @@ const maxAncestors = 256
 // An Ancestor is what /proc tells about a process.
 type Ancestor struct {
 	PID, Parent int
-	Program     string // the kernel's name for it, at most 15 bytes
-	Title       string // its first argument, which daemons rewrite to say what they serve
-	Started     string // in clock ticks since boot; tells it from a later holder of PID
+	Program     string   // the kernel's name for it, at most 15 bytes
+	Title       string   // its first argument, which daemons rewrite to say what they serve
+	Args        []string // the rest
+	Started     string   // in clock ticks since boot; tells it from a later holder of PID
 	// Environ holds the variables that it started with, each followed by a
 	// zero byte. It is empty for another user's process.
 	Environ string
 }
+
+// ID tells p from any other process of its host, then or since.
+func (p Ancestor) ID() string { return strconv.Itoa(p.PID) + "-" + p.Started }
 
 // Variable returns the value that p started with, or "".
 func (p Ancestor) Variable(name string) string {
@@ -62,9 +67,10 @@ func Find(pid int) (Ancestor, bool) {
 		return Ancestor{}, false
 	}
 	parent, err := strconv.Atoi(fields[parentField])
-	title, _, _ := strings.Cut(procFile(pid, "cmdline"), "\x00")
+	args := strings.Split(strings.TrimRight(procFile(pid, "cmdline"), "\x00"), "\x00")
 	return Ancestor{
-		Title:   title,
+		Title:   args[0],
+		Args:    args[1:],
 		PID:     pid,
 		Parent:  parent,
 		Program: stat[open+1 : end],
@@ -100,6 +106,17 @@ func (s *Source) Nearest(programs ...string) (Ancestor, bool) {
 func (p Ancestor) Asleep() bool {
 	stat := procFile(p.PID, "stat")
 	return strings.HasPrefix(stat[strings.LastIndexByte(stat, ')')+1:], " S")
+}
+
+// CPUs returns how many CPUs p may run on, or 0.
+func (p Ancestor) CPUs() (n int) {
+	_, mask, _ := strings.Cut(procFile(p.PID, "status"), "\nCpus_allowed:")
+	mask, _, _ = strings.Cut(mask, "\n")
+	for word := range strings.SplitSeq(strings.TrimSpace(mask), ",") {
+		set, _ := strconv.ParseUint(word, 16, 32)
+		n += bits.OnesCount64(set)
+	}
+	return n
 }
 
 // Executable returns the path of p's program, or "".

@@ -22,6 +22,7 @@ const (
 type Source struct {
 	Vars      map[string]string // if not nil, replaces the process's variables
 	Hostname  string            // if not empty, replaces the machine's name
+	Hidden    map[string]bool   // variables that count as unset
 	Offline   bool
 	Overrides settings.Overrides
 	// Ancestors stands in for the process's own when Vars is not nil.
@@ -45,6 +46,9 @@ func (s *Source) Live() bool { return s.Vars == nil }
 
 // Variable returns a variable as it was exported, whatever the options say.
 func (s *Source) Variable(name string) (string, bool) {
+	if s.Hidden[name] {
+		return "", false
+	}
 	if s.Live() {
 		return os.LookupEnv(name)
 	}
