@@ -175,14 +175,14 @@ func TestConnectionsAreLogarithmic(t *testing.T) {
 	const size = 64
 	before := descriptors(t)
 	w := newWorld(t, strings.Repeat("a", size), collective.WithTransport("tcp"))
-	allButAllToAll := []string{"AllReduce", "Reduce", "ReduceScatter", "AllGather", "Gather", "Scatter", "Broadcast"}
+	logarithmic := []string{"AllReduce", "Reduce", "ReduceScatter", "AllGather", "Broadcast"}
 	for _, n := range []int{1, 1000} {
 		w.must(t, func(c *collective.Comm) error {
-			return everyCall(c, allButAllToAll, make([]float32, n*size), make([]float32, n*size), n)
+			return everyCall(c, logarithmic, make([]float32, n*size), make([]float32, n*size), n)
 		})
 	}
-	// Eight neighbours, and for each power of two a partner with a connection for data and one for control.
-	if perRank, limit := (descriptors(t)-before)/size, 4*bits.Len(size); perRank > limit {
+	// Eight or ten edges, up to 7 partners for each power of 8 in small calls, and two for each power of 2 in the rest.
+	if perRank, limit := (descriptors(t)-before)/size, 6*bits.Len(size); perRank > limit {
 		t.Errorf("%d descriptors a rank, want at most %d", perRank, limit)
 	}
 }

@@ -8,20 +8,6 @@ import (
 	"github.com/clusterenv/sdk/internal/control/wire"
 )
 
-// introduce connects a new mesh to its neighbours and completes its table.
-func (w *World) introduce(ctx context.Context, record []byte) error {
-	own := w.Member(w.Rank())
-	own.Record = record
-	table, err := w.AllGather(ctx, own.encode())
-	if err != nil {
-		return err
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.table = table
-	return nil
-}
-
 // AllGather returns every rank's record. Every rank must call it, and must
 // Close after an error, for which ranks below it may be waiting. If ctx ends the
 // world fails.
@@ -32,40 +18,86 @@ func (w *World) AllGather(ctx context.Context, record []byte) (Records, error) {
 	if len(record) > maxRecord {
 		return Records{}, w.Quit("cannot send its record", fmt.Errorf("%d bytes is more than %d", len(record), maxRecord))
 	}
-	w.gathers++
-	message, err := w.gatherSubtree(ctx, record)
+	g := &w.gather
+	g.begun++
+	message, err := g.collectSubtree(ctx, record)
 	if err == nil && w.Rank() != 0 {
-		message, err = w.tradeWithParent(ctx, message)
+		message, err = g.tradeWithParent(ctx, message)
 	}
 	if err != nil {
-		return Records{}, w.Quit("gave up while the ranks were being introduced", ctx.Err())
+		return Records{}, w.Quit("gave up while the world was forming", ctx.Err())
 	}
 	for _, child := range slices.Backward(w.overlay.children(w.Rank())) { // the last has the most below it
-		w.sendRecords(child, message)
+		g.send(child, message)
 	}
 	records, err := decodeRecords(message, w.Size())
 	if err != nil {
 		return Records{}, w.Quit("cannot read the other ranks' records", err)
 	}
-	w.finishGather(message)
+	g.finish(message)
 	w.drain(ctx) // the caller may exit now
 	return records, nil
 }
 
-// gatherSubtree returns the records of this rank and those below it. No rank
-// can finish without them, so any fault ends it.
-func (w *World) gatherSubtree(ctx context.Context, record []byte) ([]byte, error) {
-	if err := w.meetNeighbours(ctx); err != nil {
-		return nil, err
-	}
-	ctx, cancel := within(ctx, w.failed)
+// connectOverlay dials some ranks, calls dialed, and waits until an edge leads to
+// each neighbour. It must precede the first all-gather, which therefore ends on no
+// rank before all edges are made, so none closes on one that is in the making. It
+// outlasts a fault: a neighbour that found this rank gone would take it for the cause.
+func (w *World) connectOverlay(ctx context.Context, ranks []int, dialed func()) {
+	ctx, cancel := w.withGrace(ctx)
 	defer cancel()
-	parts := [][]byte{wire.Encoder(nil).Bytes(record)}
+	var dials []chan struct{}
+	for _, rank := range ranks {
+		dials = append(dials, w.dialEdge(rank))
+	}
+	for _, done := range dials {
+		select {
+		case <-done:
+		case <-ctx.Done():
+			return
+		}
+	}
+	dialed()
+	awaited := w.overlay.neighbours(w.Rank())
+	_ = w.await(ctx, func() bool {
+		awaited = slices.DeleteFunc(awaited, func(rank int) bool { return w.peerLocked(rank).met() })
+		return len(awaited) == 0
+	})
+}
+
+// maxOutcome bounds the records of an outcome, beyond two bytes for each rank,
+// which is all that the all-gather that ends Shrink has.
+const maxOutcome = 16 << 10
+
+// An outcome is the result of the latest all-gather that any rank is known to
+// have finished. A rank that dies in the middle of one lets some finish and
+// leaves those below it waiting. So the outcome is flooded with the fault, and the
+// survivors of Shrink go on to the new world together. Should it fail to reach
+// some, the need for a majority still lets only one side go on.
+type outcome struct {
+	number  uint64 // of the all-gather, from 1
+	message []byte // its Records
+}
+
+func (o outcome) encode() []byte { return wire.Encoder(nil).Uint(o.number).Bytes(o.message) }
+
+// A gatherer runs a world's all-gathers, one at a time.
+type gatherer struct {
+	w       *World
+	begun   uint64 // it belongs to the caller of AllGather
+	outcome outcome
+}
+
+// collectSubtree returns the records of this rank and those below it. No rank
+// can finish without them, so any fault ends it.
+func (g *gatherer) collectSubtree(ctx context.Context, record []byte) ([]byte, error) {
+	w, parts := g.w, [][]byte{wire.Encoder(nil).Bytes(record)}
 	for _, child := range w.overlay.children(w.Rank()) {
 		var part []byte
-		if err := w.await(ctx, func() bool { part = w.peerLocked(child).records.take(); return part != nil }); err != nil {
-			return nil, err
-		}
+		_ = w.await(ctx, func() bool {
+			part = w.peerLocked(child).records.take()
+			return part != nil || w.Fault() != nil
+		})
 		parts = append(parts, part)
 	}
 	return slices.Concat(parts...), w.verdict(ctx)
@@ -74,15 +106,18 @@ func (w *World) gatherSubtree(ctx context.Context, record []byte) ([]byte, error
 // tradeWithParent sends a subtree's records up, and returns all ranks'. From
 // here on others may finish, and then fail the world, so a fault ends the wait
 // only when the parent is gone too and no outcome has come.
-func (w *World) tradeWithParent(ctx context.Context, subtree []byte) (message []byte, err error) {
+func (g *gatherer) tradeWithParent(ctx context.Context, subtree []byte) (message []byte, err error) {
+	w := g.w
 	parent := w.overlay.parent(w.Rank())
-	w.sendRecords(parent, subtree)
+	g.send(parent, subtree)
 	arrived := func() bool {
 		if message == nil {
 			message = w.peerLocked(parent).records.take()
 		}
-		if message == nil {
-			message = w.heardOutcomeLocked()
+		// Only a failed world may use an outcome: it makes no other
+		// all-gather, which could take the parent's late message for its own.
+		if message == nil && g.outcome.number == g.begun && w.Fault() != nil {
+			message = g.outcome.message
 		}
 		return message != nil
 	}
@@ -94,66 +129,41 @@ func (w *World) tradeWithParent(ctx context.Context, subtree []byte) (message []
 	return message, err
 }
 
-// meetNeighbours waits until an edge leads to each neighbour. No rank can finish
-// before all have, so none closes on an edge that is still being made. It outlasts
-// a fault: a neighbour that found this rank gone would take it for the cause.
-func (w *World) meetNeighbours(ctx context.Context) error {
-	ctx, cancel := w.withGrace(ctx)
-	defer cancel()
-	var dials []chan struct{}
-	for _, rank := range w.overlay.dialedBy(w.Rank()) {
-		dials = append(dials, w.dialEdge(rank))
-	}
-	for _, done := range dials {
-		select {
-		case <-done:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	awaited := w.overlay.neighbours(w.Rank())
-	return w.await(ctx, func() bool {
-		awaited = slices.DeleteFunc(awaited, func(rank int) bool { return w.peerLocked(rank).met() })
-		return len(awaited) == 0
-	})
-}
-
-// sendRecords sends message as full frames and then a shorter one. It always
-// uses a peer's first edge, which keeps them in order.
-func (w *World) sendRecords(to int, message []byte) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	edges := w.peerLocked(to).edges
-	if len(edges) == 0 {
-		return // the world has failed
-	}
+// send sends message as full frames and then a shorter one.
+func (g *gatherer) send(to int, message []byte) {
+	g.w.mu.Lock()
+	defer g.w.mu.Unlock()
 	for at := 0; at <= len(message); at += wire.MaxFrame {
-		w.sendLocked(edges[0], wire.FrameRecords, message[at:min(at+wire.MaxFrame, len(message))])
+		g.w.sendToLocked(to, wire.FrameRecords, message[at:min(at+wire.MaxFrame, len(message))]) // with no edge, the world has failed
 	}
 }
 
-// An inbox holds the one message of an all-gather that a peer can have under way.
-type inbox struct {
-	message []byte
-	whole   bool
+// finish records the result of this rank's all-gather.
+func (g *gatherer) finish(message []byte) {
+	if len(message) <= maxOutcome+2*g.w.Size() {
+		g.w.mu.Lock()
+		defer g.w.mu.Unlock()
+		g.learnLocked(outcome{g.begun, message})
+	}
 }
 
-func (in *inbox) add(frame []byte, size int) error {
-	if in.whole || len(in.message)+len(frame) > maxMessage(size) {
-		return wire.ErrMalformed
+func (g *gatherer) receiveOutcomeLocked(body []byte) error {
+	d := wire.NewDecoder(body)
+	if o := (outcome{d.Uint(), d.Bytes()}); d.Err() == nil {
+		g.learnLocked(o)
 	}
-	if in.whole = len(frame) < wire.MaxFrame; in.message == nil {
-		in.message = frame
-	} else {
-		in.message = append(in.message, frame...)
-	}
-	return nil
+	return d.Err()
 }
 
-// take empties the inbox and returns its message, or returns nil if that is not whole.
-func (in *inbox) take() (message []byte) {
-	if in.whole {
-		message, *in = in.message, inbox{}
+func (g *gatherer) learnLocked(o outcome) {
+	if o.number > g.outcome.number {
+		g.outcome = o
+		g.spreadOutcomeLocked()
 	}
-	return message
+}
+
+func (g *gatherer) spreadOutcomeLocked() {
+	if g.outcome.number > 0 && g.w.Fault() != nil {
+		g.w.broadcastLocked(wire.FrameOutcome, g.outcome.encode())
+	}
 }

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"syscall"
 	"time"
 
+	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/settings"
 	"github.com/clusterenv/sdk/internal/sys"
@@ -53,46 +53,50 @@ func (w *World) blame(ctx context.Context, rank int, err error) *wire.Fault {
 	question := notice{ping, w.Rank(), rank, rand.Uint64()}
 	w.mu.Lock()
 	p := w.peerLocked(rank)
-	w.floodLocked(question)
+	w.notices.sendLocked(question)
 	w.mu.Unlock()
-	_ = w.await(ctx, func() bool { return w.notices[question.answer()] || p.gone() })
+	_ = w.await(ctx, func() bool { return w.notices.seen[question.answer()] || p.gone() })
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
-	case p.departed:
-		return w.closedLocked(rank, "a call")
-	case w.notices[question.answer()]:
+	case p.departed():
+		return w.closedEarly(rank, "a call")
+	case w.notices.seen[question.answer()]:
 		// Both ends may find this at once. They agree to drop the higher.
 		return &wire.Fault{
 			Kind:   wire.Unreachable,
-			Who:    w.claimLocked(max(rank, w.Rank()), "is alive"),
-			Other:  w.claimLocked(min(rank, w.Rank()), fmt.Sprintf("has no working path to it (%s)", w.describePath(err))),
-			Remedy: "check the routes, firewalls and MTU between the two hosts",
+			Who:    w.Claim(max(rank, w.Rank()), "is alive"),
+			Other:  w.Claim(min(rank, w.Rank()), fmt.Sprintf("has no working path to it (%s)", w.describePath(err))),
+			Remedy: w.pathRemedy(rank),
 		}
 	}
-	fault := w.lostLocked(rank, "was lost: "+w.describe(err))
+	fault := w.lost(rank, "was lost: "+w.describe(err))
 	if errors.Is(err, errSilent) && !w.hearsThirdHostLocked(fault.Who.Host) {
-		fault.Other = w.claimLocked(w.Rank(), "hears no third host, and may itself be the one that is cut off")
+		fault.Other = w.Claim(w.Rank(), "hears no third host, and may itself be the one that is cut off")
 	}
 	return fault
 }
 
-// closedLocked returns the fault of a rank that has closed while this one needs it for a call.
-func (w *World) closedLocked(rank int, call string) *wire.Fault {
-	return &wire.Fault{Kind: wire.Lost, Who: w.claimLocked(rank, "has closed"), Other: w.claimLocked(w.Rank(), "needs it for "+call)}
+func (w *World) pathRemedy(rank int) string {
+	if !w.Member(rank).translated {
+		return "check the routes, firewalls and MTU between the two hosts"
+	}
+	return fmt.Sprintf("%s is behind NAT: use the host's network, or set %s and publish those ports under the same numbers, with a range for each container on a host",
+		w.Claim(rank, "").Subject(), settings.PortRangeVar)
+}
+
+// closedEarly returns the fault of a rank that has closed while this one needs it for a call.
+func (w *World) closedEarly(rank int, call string) *wire.Fault {
+	return &wire.Fault{Kind: wire.Lost, Who: w.Claim(rank, "has closed"), Other: w.Claim(w.Rank(), "needs it for "+call)}
 }
 
 // hearsThirdHostLocked reports whether silence from host says more of it than of this one.
 func (w *World) hearsThirdHostLocked(host string) bool {
-	return host == w.hello.Host || slices.ContainsFunc(w.edgesLocked(), func(e *edge) bool {
-		third := w.memberLocked(e.rank).Host
+	return host == w.hello.Host || slices.ContainsFunc(w.edges, func(e *edge) bool {
+		third := w.entry(e.rank).Host
 		return third != host && third != w.hello.Host && w.hearsLocked(e.rank)
 	})
-}
-
-func hungUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 // describe says what err means where the other rank shows no sign of life.
@@ -100,7 +104,7 @@ func (w *World) describe(err error) string {
 	switch {
 	case errors.Is(err, errSilent):
 		return "it has been " + w.describePath(err) + ", so it is frozen or the network is cut"
-	case hungUp(err):
+	case socket.HungUp(err):
 		return "its connection closed, so it was killed or it exited without Close"
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return "it has exited or closed, or a firewall rejects its port (" + err.Error() + ")"
@@ -112,7 +116,7 @@ func (w *World) describePath(err error) string {
 	switch {
 	case errors.Is(err, errSilent):
 		return fmt.Sprintf("silent for %v, the %s", w.settings.PeerTimeout, settings.PeerTimeoutVar)
-	case hungUp(err):
+	case socket.HungUp(err):
 		return "the connection was closed on the way"
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return "no answer"

@@ -77,9 +77,9 @@ func (w *World) diagnoseCollectiveLocked(call wire.Call, seq uint64) *wire.Fault
 	for rank, p := range w.peers {
 		switch {
 		case p.status.HasRefused(seq):
-			return w.mismatchLocked(call, rank, fmt.Sprintf("passed invalid arguments to %v", p.status.Refused))
-		case p.departed && p.status.Entered < seq:
-			return w.closedLocked(rank, call.String())
+			return w.mismatch(call, rank, fmt.Sprintf("passed invalid arguments to %v", p.status.Refused))
+		case p.departed() && p.status.Entered < seq:
+			return w.closedEarly(rank, call.String())
 		}
 	}
 	return nil
@@ -92,13 +92,13 @@ func (w *World) diagnoseMessageLocked(call wire.Call, rank int, waited time.Dura
 		own, stall = waiter{w.Rank(), true, s.Sent}, sendStall
 	}
 	switch theirs := p.status.Blocked; {
-	case p.departed && (own.sending || own.unmatched(p.status)):
-		return w.closedLocked(rank, call.String())
+	case p.departed() && (own.sending || own.unmatched(p.status)):
+		return w.closedEarly(rank, call.String())
 	case waited < stall:
 		return nil
 	case own.unmatched(p.status) && theirs.Kind.Collective() && theirs.Seq > s.Entered:
 		// That stays true however old the heartbeat is, since only this rank can end it.
-		return w.mismatchLocked(call, rank, fmt.Sprintf("waits for it in %v", theirs))
+		return w.mismatch(call, rank, fmt.Sprintf("waits for it in %v", theirs))
 	}
 	return w.extendChainLocked(own, rank)
 }
@@ -115,7 +115,7 @@ func (w *World) extendChainLocked(own waiter, awaited int) *wire.Fault {
 		}
 		if i := slices.IndexFunc(chain, func(v waiter) bool { return v.rank == own.rank }); i >= 0 && i+1 < len(chain) {
 			if chain[i] == own && chain[i+1].rank == awaited {
-				return w.cycleLocked(chain[i:])
+				return w.cycle(chain[i:])
 			}
 			chain = chain[i+1:] // this rank was in an earlier wait
 		}
@@ -137,7 +137,7 @@ func (c waitChain) outranks(other waitChain) bool {
 	return c.priority() > other.priority() || c.priority() == other.priority() && len(c) > len(other)
 }
 
-func (w *World) cycleLocked(cycle waitChain) *wire.Fault {
+func (w *World) cycle(cycle waitChain) *wire.Fault {
 	// Start at the lowest rank, so that the words are the same whoever finds it.
 	lowest := slices.Index(cycle, slices.MinFunc(cycle, func(a, b waiter) int { return a.rank - b.rank }))
 	cycle = slices.Concat(cycle[lowest:], cycle[:lowest])
@@ -146,7 +146,7 @@ func (w *World) cycleLocked(cycle waitChain) *wire.Fault {
 		if cycle[i].sending {
 			format = "waits in Send to rank %d"
 		}
-		return w.claimLocked(cycle[i].rank, fmt.Sprintf(format, cycle[(i+1)%len(cycle)].rank))
+		return w.Claim(cycle[i].rank, fmt.Sprintf(format, cycle[(i+1)%len(cycle)].rank))
 	}
 	fault := &wire.Fault{Kind: wire.Mismatch, Who: claim(0), Other: claim(1), Remedy: "use SendRecv, or let one of them make its calls in the other order"}
 	for _, v := range cycle {
@@ -157,23 +157,13 @@ func (w *World) cycleLocked(cycle waitChain) *wire.Fault {
 
 // Mismatch fails the world because rank does what theirs says, which does not fit this rank's call.
 func (w *World) Mismatch(call wire.Call, rank int, theirs string) *wire.Fault {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.failLocked(w.mismatchLocked(call, rank, theirs))
+	return w.Fail(w.mismatch(call, rank, theirs))
 }
 
-func (w *World) mismatchLocked(call wire.Call, rank int, theirs string) *wire.Fault {
-	first, second := w.claimLocked(w.Rank(), fmt.Sprintf("called %v", call)), w.claimLocked(rank, theirs)
+func (w *World) mismatch(call wire.Call, rank int, theirs string) *wire.Fault {
+	first, second := w.Claim(w.Rank(), fmt.Sprintf("called %v", call)), w.Claim(rank, theirs)
 	if rank < w.Rank() {
 		first, second = second, first
 	}
 	return &wire.Fault{Kind: wire.Mismatch, Who: first, Other: second, Remedy: "ranks must make matching calls, in the same order"}
-}
-
-// Departed reports whether rank is known to have closed. See Watch.
-func (w *World) Departed(rank int) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	p := w.peers[rank]
-	return p != nil && p.departed
 }

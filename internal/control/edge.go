@@ -1,209 +1,246 @@
 package control
 
 import (
+	"bufio"
 	"context"
 	"net"
 	"slices"
+	"sync"
 
+	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/control/wire"
 )
 
-// An edge is a control connection. The World's lock guards it.
+// An edge is a control connection.
 type edge struct {
-	conn    net.Conn
-	rank    int
-	queue   net.Buffers // frames not yet written
-	writing bool
-	silence int    // ticks since the last frame came
-	quiet   int    // and since the last heartbeat was sent
-	refused uint64 // the Refused.Seq of that heartbeat
-	ending  bool   // a goodbye is queued, and nothing may follow it
+	conn      socket.Stream
+	rank      int
+	peer      *peer
+	temporary bool // its dialer will detach it
+
+	queue    net.Buffers // what is not yet written
+	writing  bool
+	sealed   bool // its last frame has been sent
+	detached bool // that frame was a detach
+	ended    chan struct{}
+	accepted bool // an invitation has been accepted on it
+	heartbeat
 }
 
-func (w *World) edgesLocked() []*edge {
-	var edges []*edge
-	for _, p := range w.peers {
-		edges = append(edges, p.edges...)
+// A peer is what a rank knows of another.
+type peer struct {
+	edges       []*edge
+	status      wire.Status
+	lost        bool // it died, froze or was cut off
+	saidGoodbye bool
+
+	records          inbox // what it has sent of an all-gather
+	chain, sentChain waitChain
+	shrink           shrinkState
+}
+
+// departed reports whether the peer has closed. Two ranks may share two edges, and it has said all once both have ended.
+func (p *peer) departed() bool { return p.saidGoodbye && len(p.edges) == 0 }
+
+func (p *peer) gone() bool { return p.lost || p.departed() }
+
+// edge returns the peer's first lasting edge, or nil. To use no other keeps frames in order.
+func (p *peer) edge() *edge {
+	if i := slices.IndexFunc(p.edges, func(e *edge) bool { return !e.temporary }); i >= 0 {
+		return p.edges[i]
 	}
-	return edges
+	return nil
 }
 
-func (w *World) addEdge(conn net.Conn, rank int, host string) {
-	status := w.statusFor(rank)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.ctx.Err() != nil {
+// met reports whether there is no edge to wait for.
+func (p *peer) met() bool { return p.edge() != nil || p.gone() }
+
+// A peerSet carries frames between a rank and its peers. It does not know what they mean.
+type peerSet struct {
+	ctx     context.Context // ends at close
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	changed chan struct{} // if anyone waits, closed when anything under mu changes
+	closed  bool          // this rank has said goodbye
+	peers   map[int]*peer
+	edges   []*edge
+	dials   map[*dial]bool
+}
+
+func (s *peerSet) init() {
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.peers, s.dials = map[int]*peer{}, map[*dial]bool{}
+}
+
+func (s *peerSet) peerLocked(rank int) *peer {
+	p := s.peers[rank]
+	if p == nil {
+		p = &peer{}
+		s.peers[rank] = p
+	}
+	return p
+}
+
+func (s *peerSet) notifyLocked() {
+	if s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
+}
+
+// await calls ready, with the lock held, until it is true or ctx ends.
+func (s *peerSet) await(ctx context.Context, ready func() bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for !ready() {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if s.changed == nil {
+			s.changed = make(chan struct{})
+		}
+		changed := s.changed
+		s.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		s.mu.Lock()
+	}
+	return nil
+}
+
+// addLocked makes conn an edge. Its frames go to handle, and an end that nobody
+// announced to broke. Both are called with the lock held.
+func (s *peerSet) addLocked(conn net.Conn, rank int, temporary bool, handle func(*edge, wire.FrameKind, []byte) error, broke func(*edge, error)) *edge {
+	e := &edge{conn: socket.NewStream(conn), rank: rank, peer: s.peerLocked(rank), temporary: temporary, ended: make(chan struct{})}
+	if s.ctx.Err() != nil {
 		conn.Close()
+		close(e.ended)
+		return e
+	}
+	e.peer.edges, s.edges = append(e.peer.edges, e), append(s.edges, e)
+	s.running.Go(func() {
+		err := s.read(e, handle)
+		conn.Close()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		is := func(other *edge) bool { return other == e }
+		e.peer.edges, s.edges, e.sealed = slices.DeleteFunc(e.peer.edges, is), slices.DeleteFunc(s.edges, is), true
+		if err != nil && !s.closed && !e.detached && !e.peer.saidGoodbye {
+			broke(e, err)
+		}
+		close(e.ended)
+		s.notifyLocked()
+	})
+	s.notifyLocked()
+	return e
+}
+
+// read handles an edge's frames until its last.
+func (s *peerSet) read(e *edge, handle func(*edge, wire.FrameKind, []byte) error) error {
+	const mostFrames = 128 // bytes
+	for in := bufio.NewReaderSize(e.conn, mostFrames); ; {
+		kind, body, err := wire.ReadFrame(in)
+		if err != nil || kind == wire.FrameDetach {
+			return err
+		}
+		s.mu.Lock()
+		e.silence, err = 0, handle(e, kind, body)
+		e.peer.saidGoodbye = e.peer.saidGoodbye || kind == wire.FrameGoodbye
+		s.mu.Unlock()
+		if err != nil || kind == wire.FrameGoodbye {
+			return err
+		}
+	}
+}
+
+// sendLocked writes or queues a frame, whose body must not change afterwards. It
+// never blocks, so a frozen peer holds nobody up.
+func (s *peerSet) sendLocked(e *edge, kind wire.FrameKind, body []byte) {
+	if e.sealed || s.ctx.Err() != nil {
 		return
 	}
-	e, p := &edge{conn: conn, rank: rank}, w.peerLocked(rank)
-	p.edges, p.host = append(p.edges, e), host
-	if fault := w.fault.Load(); fault != nil {
-		w.sendLocked(e, wire.FrameFault, fault.Encode())
+	e.sealed, e.detached = kind == wire.FrameGoodbye || kind == wire.FrameDetach, kind == wire.FrameDetach
+	const worthCopying = 4 << 10
+	parts := [2][]byte{wire.FrameHeader(kind, body), body}
+	if len(body) <= worthCopying {
+		parts = [2][]byte{append(parts[0], body...)}
 	}
-	if p.lost { // tell it so
-		w.sendLocked(e, wire.FrameFault, w.lostLocked(rank, "was given up for lost").Encode())
-	}
-	w.repeatNoticesLocked(e)
-	if w.closed {
-		w.sendLocked(e, wire.FrameGoodbye, status.Encode())
-	}
-	w.running.Go(func() { w.listen(e) })
-	w.notifyLocked()
-}
-
-// sendLocked queues a frame, whose body must not change afterwards. It never
-// blocks, so a frozen peer holds nobody up.
-func (w *World) sendLocked(e *edge, kind wire.FrameKind, body []byte) {
-	if e.ending || w.ctx.Err() != nil {
-		return
-	}
-	e.queue, e.ending = append(e.queue, wire.FrameHeader(kind, body), body), kind == wire.FrameGoodbye
-	if !e.writing {
-		e.writing = true
-		w.running.Go(func() { w.flush(e) })
+	for _, part := range parts {
+		if !e.writing {
+			part = part[e.conn.TryWrite(part):]
+		}
+		if len(part) == 0 {
+			continue
+		}
+		if e.queue = append(e.queue, part); !e.writing {
+			e.writing = true
+			s.running.Go(func() { s.flush(e) })
+		}
 	}
 }
 
-func (w *World) broadcastLocked(kind wire.FrameKind, body []byte) {
-	for _, e := range w.edgesLocked() {
-		w.sendLocked(e, kind, body)
+// sendToLocked sends a frame to rank, and reports whether a lasting edge leads there.
+func (s *peerSet) sendToLocked(rank int, kind wire.FrameKind, body []byte) bool {
+	e := s.peerLocked(rank).edge()
+	if e != nil {
+		s.sendLocked(e, kind, body)
+	}
+	return e != nil
+}
+
+func (s *peerSet) broadcastLocked(kind wire.FrameKind, body []byte) {
+	for _, e := range s.edges {
+		s.sendLocked(e, kind, body)
 	}
 }
 
-func (w *World) flush(e *edge) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// detach ends a temporary edge, which is no fault.
+func (s *peerSet) detach(e *edge) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sendLocked(e, wire.FrameDetach, nil)
+}
+
+func (s *peerSet) flush(e *edge) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for len(e.queue) > 0 {
-		frames := e.queue
+		parts := e.queue
 		e.queue = nil
-		w.mu.Unlock()
-		_, _ = frames.WriteTo(e.conn) // listen sees the same error, after what the peer said last
-		w.mu.Lock()
+		s.mu.Unlock()
+		_, _ = parts.WriteTo(e.conn.Conn) // read sees the same error, after what the peer said last
+		s.mu.Lock()
 	}
 	e.writing = false
-	w.notifyLocked()
+	s.notifyLocked()
 }
 
 // drain waits until all that is queued for peers that are not lost has been written, or ctx ends.
-func (w *World) drain(ctx context.Context) {
-	_ = w.await(ctx, func() bool {
-		return !slices.ContainsFunc(w.edgesLocked(), func(e *edge) bool { return e.writing && !w.peers[e.rank].lost })
+func (s *peerSet) drain(ctx context.Context) {
+	_ = s.await(ctx, func() bool {
+		return !slices.ContainsFunc(s.edges, func(e *edge) bool { return e.writing && !e.peer.lost })
 	})
 }
 
-// listen handles an edge's frames until it ends.
-func (w *World) listen(e *edge) {
-	var kind wire.FrameKind
-	var err error
-	for err == nil && kind != wire.FrameGoodbye {
-		var body []byte
-		if kind, body, err = wire.ReadFrame(e.conn); err == nil {
-			w.mu.Lock()
-			e.silence = 0
-			err = w.handleLocked(w.peers[e.rank], kind, body)
-			w.mu.Unlock()
-		}
+// close ends every edge and dial.
+func (s *peerSet) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	s.stop()
+	for _, e := range s.edges {
+		e.conn.Close()
 	}
-	e.conn.Close()
-
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	p := w.peers[e.rank]
-	p.edges = slices.DeleteFunc(p.edges, func(other *edge) bool { return other == e })
-	// Two ranks may share two edges. The peer has said all once both have ended.
-	p.departed = p.departed || err == nil && len(p.edges) == 0
-	if err != nil && !w.closed && !p.departed {
-		w.failLocked(w.lostLocked(e.rank, "was lost: "+w.describe(err)))
-	}
-	w.notifyLocked()
 }
 
-func (w *World) handleLocked(p *peer, kind wire.FrameKind, body []byte) (err error) {
-	if p.lost && kind != wire.FrameRecords { // which the news of its death can overtake
-		return nil // it may have woken up, with a view of the world that is out of date
-	}
-	switch kind {
-	case wire.FrameBeat, wire.FrameGoodbye:
-		p.status, err = wire.DecodeStatus(body)
-		return err
-	case wire.FrameFault:
-		fault, err := wire.DecodeFault(body)
-		if err != nil || fault.Who.Rank >= w.Size() {
-			return wire.ErrMalformed
-		}
-		w.failLocked(fault)
-	case wire.FrameNotice:
-		err = w.receiveNoticeLocked(body)
-	case wire.FrameWaitChain:
-		p.chain, err = decodeWaitChain(body, w.Size())
-	case wire.FrameRecords:
-		err = p.records.add(body, w.Size())
-	case wire.FrameOutcome:
-		var o outcome
-		if o, err = decodeOutcome(body); err == nil {
-			w.learnOutcomeLocked(o)
-		}
-	case wire.FrameRoll:
-		err = w.mergeRollLocked(body)
-	case wire.FramePetition:
-		d := wire.NewDecoder(body)
-		p.petition, err = d.Port(), d.Err()
-	case wire.FrameDecision:
-		p.decision = body
-	default:
-		return wire.ErrMalformed
-	}
-	w.notifyLocked()
-	return err
-}
-
-// Watch makes sure that an edge leads to rank, so that its loss, or a cut
-// between the two, is noticed. The error is ctx's, or the world's fault.
-func (w *World) Watch(ctx context.Context, rank int) error {
-	ctx, cancel := within(ctx, w.failed)
-	defer cancel()
-	select {
-	case <-w.dialEdge(rank):
-	case <-ctx.Done():
-	}
-	return w.verdict(ctx)
-}
-
-// dialEdge connects to rank in the background, unless an edge leads there or it
-// is gone, and then closes done. Only Close abandons the dial: the peer may have
-// accepted the edge already, and would take its end for this rank's death.
-func (w *World) dialEdge(rank int) (done chan struct{}) {
-	done = make(chan struct{})
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	p := w.peerLocked(rank)
-	if p.met() || w.ctx.Err() != nil {
-		close(done)
-		return done
-	}
-	w.running.Go(func() {
-		defer close(done)
-		conn, err := w.connect(w.ctx, rank, wire.ForControl)
-		if err == nil {
-			w.addEdge(conn, rank, "")
-			return
-		}
-		w.mu.Lock()
-		met := p.met() // it came, and perhaps went, meanwhile
-		w.mu.Unlock()
-		if !met {
-			w.suspect(rank, err)
-		}
-	})
-	return done
-}
-
-// sendToLocked sends a frame on rank's first edge, which keeps frames in order, and reports whether there is one.
-func (w *World) sendToLocked(rank int, kind wire.FrameKind, body []byte) bool {
-	edges := w.peerLocked(rank).edges
-	if len(edges) > 0 {
-		w.sendLocked(edges[0], kind, body)
-	}
-	return len(edges) > 0
+// Departed reports whether rank is known to have closed. See Watch.
+func (s *peerSet) Departed(rank int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.peers[rank]
+	return p != nil && p.departed()
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/clusterenv/sdk/internal/settings"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(w *testing.M) { goleak.VerifyTestMain(w) }
 
 // configs returns the ranks of a new job on loopback.
 func configs(t testing.TB, size int) []Config {
@@ -67,12 +67,12 @@ func TestExchange(t *testing.T) {
 }
 
 func joinAll(t *testing.T, size int) []*World {
-	meshes, errs := make([]*World, size), make([]error, size)
+	worlds, errs := make([]*World, size), make([]error, size)
 	var all sync.WaitGroup
 	for rank, cfg := range configs(t, size) {
 		all.Go(func() {
-			if meshes[rank], errs[rank] = Join(t.Context(), cfg, nil); errs[rank] == nil {
-				t.Cleanup(meshes[rank].Close)
+			if worlds[rank], errs[rank] = Join(t.Context(), cfg, nil); errs[rank] == nil {
+				t.Cleanup(worlds[rank].Close)
 			}
 		})
 	}
@@ -80,22 +80,22 @@ func joinAll(t *testing.T, size int) []*World {
 	if err := errors.Join(errs...); err != nil {
 		t.Fatal(err)
 	}
-	return meshes
+	return worlds
 }
 
 func TestAllGatherOfMoreThanAFrame(t *testing.T) {
 	const size = wire.MaxFrame / maxRecord
-	meshes := joinAll(t, size)
+	worlds := joinAll(t, size)
 	// With their lengths the records fall short of a frame, fill it, and overflow it.
 	for _, length := range []int{maxRecord - 3, maxRecord - 2, maxRecord} {
 		recordOf := func(rank int) []byte { return bytes.Repeat([]byte{byte(rank)}, length) }
 		var all sync.WaitGroup
-		for _, m := range meshes {
+		for _, w := range worlds {
 			all.Go(func() {
-				records, err := m.AllGather(t.Context(), recordOf(m.Rank()))
+				records, err := w.AllGather(t.Context(), recordOf(w.Rank()))
 				for rank := range size {
 					if err != nil || !bytes.Equal(records.Of(rank), recordOf(rank)) {
-						t.Errorf("rank %d has a wrong record of %d bytes from rank %d: %v", m.Rank(), length, rank, err)
+						t.Errorf("rank %d has a wrong record of %d bytes from rank %d: %v", w.Rank(), length, rank, err)
 						return
 					}
 				}

@@ -20,15 +20,9 @@ func (w *World) Failed() <-chan struct{} { return w.failed.Done() }
 
 // Claim attributes text to rank.
 func (w *World) Claim(rank int, text string) wire.Claim {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.claimLocked(rank, text)
-}
-
-func (w *World) claimLocked(rank int, text string) wire.Claim {
 	host := w.hello.Host
 	if rank != w.Rank() {
-		host = w.memberLocked(rank).Host
+		host = w.entry(rank).Host
 	}
 	return wire.Claim{Rank: rank, JobRank: w.jobRank(rank), Host: host, Text: text}
 }
@@ -64,11 +58,11 @@ func (w *World) Abort(cause error) *wire.Fault {
 	if fault, ok := errors.AsType[*wire.Fault](cause); ok && w.Related(fault) {
 		return w.failLocked(w.inherit(fault))
 	}
-	return w.failLocked(&wire.Fault{Kind: wire.Aborted, Who: w.claimLocked(w.Rank(), cause.Error()), Cause: cause})
+	return w.failLocked(&wire.Fault{Kind: wire.Aborted, Who: w.Claim(w.Rank(), cause.Error()), Cause: cause})
 }
 
-func (w *World) lostLocked(rank int, text string) *wire.Fault {
-	return &wire.Fault{Kind: wire.Lost, Who: w.claimLocked(rank, text)}
+func (w *World) lost(rank int, text string) *wire.Fault {
+	return &wire.Fault{Kind: wire.Lost, Who: w.Claim(rank, text)}
 }
 
 // expels reports whether fault takes its Who out of the world. A rank that
@@ -96,16 +90,25 @@ func (w *World) failLocked(fault *wire.Fault) *wire.Fault {
 		w.broadcastLocked(wire.FrameFault, fault.Encode())
 	}
 	if first {
-		w.spreadOutcomeLocked()
+		w.gather.spreadOutcomeLocked()
 		w.settings.Log.Debug("the world has failed", "rank", w.Rank(), "cause", fault)
 		if fault.Seq > 0 && !fault.Inherited {
-			w.answerRollLocked()
+			w.stragglers.beginLocked(lastQuery)
 		}
 		w.failDescendants()
 		w.setFail()
 	}
 	w.notifyLocked()
 	return w.Fault()
+}
+
+func (w *World) receiveFaultLocked(body []byte) error {
+	fault, err := wire.DecodeFault(body)
+	if err != nil || expels(fault) && fault.Who.Rank >= w.Size() || len(fault.Ranks) > len(fault.JobRanks) {
+		return wire.ErrMalformed
+	}
+	w.failLocked(fault)
+	return nil
 }
 
 // verdict returns the world's fault if it has one, or else ctx's error.
@@ -127,13 +130,13 @@ func (w *World) withGrace(ctx context.Context) (context.Context, context.CancelF
 // neighbours have been sent the cause, so they will not take the exit for one.
 // For a deadline it adds the ranks that had not entered the call.
 func (w *World) Settle() *wire.Fault {
-	ctx, cancel := context.WithTimeout(w.ctx, rollTimeout)
+	ctx, cancel := context.WithTimeout(w.ctx, queryTimeout)
 	defer cancel()
 	fault := *w.Fault()
 	if source := w.source.Load(); source != nil {
 		fault = *w.inherit(source.Settle())
 	} else if fault.Seq > 0 && !fault.Inherited {
-		fault.Ranks = w.callRoll(ctx, fault.Seq)
+		fault.Ranks = w.stragglers.await(ctx, fault.Seq)
 		fault.JobRanks, fault.Other.Host = w.jobRanksOf(fault.Ranks), w.hostsOf(fault.Ranks)
 	}
 	w.drain(ctx)

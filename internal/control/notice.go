@@ -5,13 +5,13 @@ import "github.com/clusterenv/sdk/internal/control/wire"
 type noticeKind uint8
 
 const (
-	ping noticeKind = iota // from cannot reach to, and asks whether it is alive
-	pong                   // the answer to that
+	ping     noticeKind = iota // from cannot reach to, and asks whether it is alive
+	pong                       // the answer to that
+	deadline                   // from can wait no longer, and asks the root who is missing
 	noticeKinds
 )
 
 // A notice is a short message to a rank that the sender has no connection to.
-// It is flooded, so it arrives if any route is left.
 type notice struct {
 	kind     noticeKind
 	from, to int
@@ -24,31 +24,43 @@ func (n notice) encode() []byte {
 	return wire.Encoder(nil).Int(int(n.kind)).Int(n.from).Int(n.to).ID(n.id)
 }
 
-func (w *World) receiveNoticeLocked(body []byte) error {
+// A noticeFlood sends each notice over every edge once, so that it arrives if
+// any route is left. There are none until something has gone wrong.
+type noticeFlood struct {
+	w    *World
+	seen map[notice]bool
+}
+
+func (f *noticeFlood) receiveLocked(body []byte) error {
 	d := wire.NewDecoder(body)
-	n := notice{noticeKind(d.Below(int(noticeKinds))), d.Below(w.Size()), d.Below(w.Size()), d.ID()}
+	n := notice{noticeKind(d.Below(int(noticeKinds))), d.Below(f.w.Size()), d.Below(f.w.Size()), d.ID()}
 	if d.Err() == nil {
-		w.floodLocked(n)
+		f.sendLocked(n)
 	}
 	return d.Err()
 }
 
-func (w *World) floodLocked(n notice) {
-	if w.notices[n] {
+func (f *noticeFlood) sendLocked(n notice) {
+	if f.seen[n] {
 		return
 	}
-	w.notices[n] = true
-	switch {
+	if f.seen == nil {
+		f.seen = map[notice]bool{}
+	}
+	f.seen[n] = true
+	switch w := f.w; {
 	case n.to != w.Rank():
 		w.broadcastLocked(wire.FrameNotice, n.encode())
 	case n.kind == ping:
-		w.floodLocked(n.answer())
+		f.sendLocked(n.answer())
+	case n.kind == deadline && w.root != nil && w.Fault() == nil:
+		w.failLocked(w.root.timedOut(n.from))
 	}
 }
 
-// repeatNoticesLocked sends a new edge the notices that it has missed.
-func (w *World) repeatNoticesLocked(e *edge) {
-	for n := range w.notices {
-		w.sendLocked(e, wire.FrameNotice, n.encode())
+// repeatLocked sends a new edge the notices that it has missed.
+func (f *noticeFlood) repeatLocked(e *edge) {
+	for n := range f.seen {
+		f.w.sendLocked(e, wire.FrameNotice, n.encode())
 	}
 }

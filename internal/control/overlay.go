@@ -37,8 +37,8 @@ func (o overlay) neighbours(rank int) (ranks []int) {
 	return ranks
 }
 
-// dialedBy returns the neighbours that rank dials. The others dial it. Each rank
-// dials the next, so one that dies before its own dials is still missed.
+// dialedBy returns the neighbours that rank dials in a world whose members are known.
+// The others dial it. Each rank dials the next, so one that dies before its own dials is still missed.
 func (o overlay) dialedBy(rank int) (ranks []int) {
 	for _, distance := range o.distances {
 		back := o.size - distance

@@ -38,3 +38,29 @@ func collectRecords(size int, record func(rank int) []byte) Records {
 
 // Of returns the record of rank, which must not be changed.
 func (r Records) Of(rank int) []byte { return wire.NewDecoder(r.message[r.starts[rank]:]).Bytes() }
+
+// An inbox holds the one message of an all-gather that a peer can have under way.
+type inbox struct {
+	message []byte
+	whole   bool
+}
+
+func (in *inbox) add(frame []byte, size int) error {
+	if in.whole || len(in.message)+len(frame) > maxMessage(size) {
+		return wire.ErrMalformed
+	}
+	if in.whole = len(frame) < wire.MaxFrame; in.message == nil {
+		in.message = frame
+	} else {
+		in.message = append(in.message, frame...)
+	}
+	return nil
+}
+
+// take empties the inbox and returns its message, or returns nil if that is not whole.
+func (in *inbox) take() (message []byte) {
+	if in.whole {
+		message, *in = in.message, inbox{}
+	}
+	return message
+}

@@ -5,9 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/control/wire"
 )
+
+// A survivor with no edge to the leader probes it this often, or once in as many
+// milliseconds as there are ranks. The news of a lost leader is flooded sooner.
+const leaderProbePause = 250 * time.Millisecond
 
 // ErrNoMajority reports that too few ranks are left to go on.
 var ErrNoMajority = errors.New("a smaller world needs a majority of the old one, so that a cut network cannot make two")
@@ -21,155 +29,236 @@ type decision struct {
 }
 
 func (d decision) encode() []byte {
-	e := wire.Encoder(nil).Uint(d.generation)
-	for i, rank := range d.ranks {
-		e = e.Int(rank).Int(d.ports[i])
-	}
-	return e
+	return wire.Encoder(nil).ID(d.generation).Ints(d.ranks).Ints(d.ports)
 }
 
 func decodeDecision(body []byte, size int) (decision, error) {
 	d := wire.NewDecoder(body)
-	result := decision{generation: d.Uint()}
-	for d.More() {
-		result.ranks, result.ports = append(result.ranks, d.Below(size)), append(result.ports, d.Port())
+	result := decision{d.ID(), d.Ints(size), d.Ints(1 << 16)}
+	if len(result.ranks) != len(result.ports) {
+		return decision{}, wire.ErrMalformed
 	}
 	return result, d.Err()
+}
+
+// A shrinkState is what a peer has said in Shrink, and has yet to be acted on.
+type shrinkState struct {
+	invitation *edge  // where it awaits an acceptance
+	port       int    // of its acceptance
+	decision   []byte // the smaller world that it has decided on
+}
+
+func (s *shrinkState) receive(e *edge, kind wire.FrameKind, body []byte) error {
+	d := wire.NewDecoder(body)
+	switch kind {
+	case wire.FrameInvitation:
+		s.invitation = e
+	case wire.FrameAcceptance:
+		s.port, e.accepted = d.Port(), true
+	default:
+		s.decision = body
+	}
+	return d.Err()
 }
 
 // Shrink agrees with the other survivors on who is left, forms their world and
 // passes it to build, which owns it. If more ranks are lost meanwhile it starts
 // again. Afterwards this rank has left the old world, whatever the outcome.
 //
-// The lowest rank that is not gone leads. Every other survivor petitions it,
-// and it decides once each rank has petitioned or is gone. A rank petitions one
-// leader at a time and a decision needs a majority, so at most one world forms.
+// The lowest rank that is not gone leads. It invites the others, and decides
+// once each has accepted or is gone. A rank accepts one leader at a time and a
+// decision needs a majority, so at most one world forms.
 func (w *World) Shrink(ctx context.Context, build func(*World) error) error {
 	defer w.Close()
 	ctx, cancel := within(ctx, w.ctx)
 	defer cancel()
 	for {
-		seat, err := w.NewChild()
+		child, err := w.NewChild()
 		if err != nil {
 			return err
 		}
-		agreed, err := w.agree(ctx, seat.Port())
+		agreed, err := shrinker{w}.agree(ctx, child.Port())
 		if err != nil {
-			seat.Close()
+			child.Close()
 			if errors.Is(err, errLeaderGone) {
 				continue
 			}
 			return err
 		}
-		child, err := seat.join(ctx, nil, agreed.generation, agreed.ranks, agreed.ports)
+		smaller, err := child.join(ctx, nil, agreed.generation, agreed.ranks, agreed.ports)
 		if err == nil {
-			err = build(child)
+			err = build(smaller)
 		}
 		// Try again unless the trouble is this rank's own.
-		if fault, ok := errors.AsType[*wire.Fault](err); !ok || fault.Cause != nil || ctx.Err() != nil {
+		fault, ok := errors.AsType[*wire.Fault](err)
+		if !ok || fault.Cause != nil || ctx.Err() != nil {
 			return err
 		}
+		if fault.Kind == wire.Unreachable { // this world may have no edge between the two, and would never see it
+			_ = w.Fail(w.inherit(fault))
+		}
 	}
 }
 
-func (w *World) agree(ctx context.Context, port int) (agreed decision, err error) {
-	w.mu.Lock()
+// A shrinker runs one round of agreement on the survivors of a world.
+type shrinker struct{ *World }
+
+func (s shrinker) agree(ctx context.Context, port int) (agreed decision, err error) {
+	s.mu.Lock()
 	leader := 0
-	for leader < w.Rank() && w.peerLocked(leader).gone() {
+	for leader < s.Rank() && s.peerLocked(leader).gone() {
 		leader++
 	}
-	w.mu.Unlock()
-	if leader == w.Rank() {
-		agreed, err = w.lead(ctx, port)
+	s.mu.Unlock()
+	if leader == s.Rank() {
+		agreed, err = s.lead(ctx, port)
 	} else {
-		agreed, err = w.follow(ctx, leader, port)
+		agreed, err = s.follow(ctx, leader, port)
 	}
 
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.peerLocked(w.Rank()).lost {
-		return agreed, fmt.Errorf("the other ranks have given up rank %d for lost: %w", w.Rank(), ErrNoMajority)
-	}
-	if err != nil {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.peerLocked(s.Rank()).lost:
+		return agreed, fmt.Errorf("the other ranks have given up rank %d for lost: %w", s.Rank(), ErrNoMajority)
+	case errors.Is(err, errLeaderGone) && !s.isMajority(s.leftLocked(0)): // no other leader can do better
+		agreed.ranks = s.leftLocked(0)
+	case err != nil:
 		return agreed, err
 	}
-	if 2*len(agreed.ranks) <= w.Size() || !slices.Contains(agreed.ranks, w.Rank()) {
-		return agreed, fmt.Errorf("only %d of %d are left (%s): %w", len(agreed.ranks), w.Size(), wire.FormatRanks(agreed.ranks), ErrNoMajority)
+	if !s.isMajority(agreed.ranks) {
+		return agreed, fmt.Errorf("only %d of %d are left (%s): %w", len(agreed.ranks), s.Size(), wire.FormatRanks(agreed.ranks), ErrNoMajority)
 	}
-	for rank := range w.Size() {
+	for rank := range s.Size() {
 		if _, member := slices.BinarySearch(agreed.ranks, rank); !member {
-			w.peerLocked(rank).lost = true
+			s.peerLocked(rank).lost = true
 		}
 	}
 	return agreed, nil
 }
 
-func (w *World) lead(ctx context.Context, port int) (decision, error) {
-	var awaited []int
-	for rank := w.Rank() + 1; rank < w.Size(); rank++ {
-		awaited = append(awaited, rank)
-		w.dialEdge(rank)
+// leftLocked returns the ranks from first on that are not known to be gone.
+func (s shrinker) leftLocked(first int) (ranks []int) {
+	for rank := first; rank < s.Size(); rank++ {
+		if p := s.peers[rank]; p == nil || !p.gone() {
+			ranks = append(ranks, rank)
+		}
 	}
-	err := w.await(ctx, func() bool {
-		awaited = slices.DeleteFunc(awaited, func(rank int) bool {
-			p := w.peerLocked(rank)
-			return p.petition != 0 || p.gone()
-		})
-		return len(awaited) == 0 || w.peerLocked(w.Rank()).lost
+	return ranks
+}
+
+func (s shrinker) isMajority(ranks []int) bool { return 2*len(ranks) > s.Size() }
+
+func (s shrinker) lead(ctx context.Context, port int) (decision, error) {
+	s.mu.Lock()
+	awaited := s.leftLocked(s.Rank() + 1)
+	s.mu.Unlock()
+	s.sendToEach(slices.Clone(awaited), wire.FrameInvitation, nil)
+	heardFrom := func(rank int) bool { return s.peerLocked(rank).shrink.port != 0 || s.peerLocked(rank).gone() }
+	agreed := decision{generation: newID(), ports: []int{port}}
+	err := s.await(ctx, func() bool {
+		if awaited = slices.DeleteFunc(awaited, heardFrom); len(awaited) > 0 || s.peerLocked(s.Rank()).lost {
+			return s.peerLocked(s.Rank()).lost
+		}
+		agreed.ranks = s.leftLocked(s.Rank())
+		for _, rank := range agreed.ranks[1:] {
+			state := &s.peerLocked(rank).shrink
+			agreed.ports, state.port = append(agreed.ports, state.port), 0
+		}
+		return true
 	})
-	if err != nil {
-		return decision{}, w.gaveUp(err, awaited, "")
+	if agreed.ranks == nil {
+		return agreed, s.gaveUp(err, awaited, "")
 	}
-
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	agreed := decision{newGeneration(), []int{w.Rank()}, []int{port}}
-	if w.peerLocked(w.Rank()).lost {
-		return agreed, nil
-	}
-	for rank := w.Rank() + 1; rank < w.Size(); rank++ {
-		if p := w.peers[rank]; !p.gone() {
-			agreed.ranks, agreed.ports = append(agreed.ranks, rank), append(agreed.ports, p.petition)
-			p.petition = 0
-		}
-	}
-	body := agreed.encode()
-	for _, rank := range agreed.ranks[1:] {
-		if edges := w.peers[rank].edges; len(edges) > 0 {
-			w.sendLocked(edges[0], wire.FrameDecision, body)
-		}
+	if sent := s.sendToEach(agreed.ranks[1:], wire.FrameDecision, agreed.encode()); !s.isMajority(agreed.ranks) {
+		sent.Wait() // this rank is about to close
 	}
 	return agreed, nil
 }
 
-func (w *World) follow(ctx context.Context, leader, port int) (decision, error) {
-	w.dialEdge(leader)
+// sendToEach sends a frame to ranks in the background, over no more new connections at a time than the budget allows.
+func (s shrinker) sendToEach(ranks []int, kind wire.FrameKind, body []byte) (sent *sync.WaitGroup) {
+	var next atomic.Int64
+	sent = new(sync.WaitGroup)
+	for range min(len(ranks), socket.Budget()) {
+		sent.Go(func() {
+			for i := int(next.Add(1)); i <= len(ranks) && s.ctx.Err() == nil; i = int(next.Add(1)) {
+				s.send(ranks[i-1], kind, body)
+			}
+		})
+	}
+	s.running.Go(sent.Wait)
+	return sent
+}
+
+// send sends a frame to rank. Where no edge leads there it makes a temporary one, and keeps it until an invitation is accepted.
+func (s shrinker) send(rank int, kind wire.FrameKind, body []byte) {
+	s.mu.Lock()
+	p := s.peerLocked(rank)
+	done := p.gone() || s.sendToLocked(rank, kind, body)
+	s.mu.Unlock()
+	if done {
+		return
+	}
+	g, err := s.connect(s.ctx, rank, wire.ForShrink)
+	if err != nil {
+		s.suspect(rank, err)
+		return
+	}
+	e := s.addEdge(g.Conn, g.Peer, true)
+	s.mu.Lock()
+	s.sendLocked(e, kind, body)
+	s.mu.Unlock()
+	_ = s.await(s.ctx, func() bool { return kind != wire.FrameInvitation || e.accepted || p.gone() })
+	s.detach(e)
+	_ = s.await(s.ctx, func() bool { return !slices.Contains(p.edges, e) || p.gone() })
+}
+
+func (s shrinker) follow(ctx context.Context, leader, port int) (decision, error) {
+	watching, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	s.running.Go(func() { s.watchLeader(watching, leader) })
 	var body []byte
-	petitioned := false
-	err := w.await(ctx, func() bool {
-		p := w.peerLocked(leader)
-		if !petitioned && len(p.edges) > 0 {
-			w.sendLocked(p.edges[0], wire.FramePetition, wire.Encoder(nil).Int(port))
-			petitioned = true
+	accepted := false
+	err := s.await(ctx, func() bool {
+		p := s.peerLocked(leader)
+		if state := &p.shrink; !accepted && state.invitation != nil {
+			s.sendLocked(state.invitation, wire.FrameAcceptance, wire.Encoder(nil).Int(port))
+			accepted, state.invitation = true, nil
 		}
-		body, p.decision = p.decision, nil
-		return body != nil || p.gone() || w.peerLocked(w.Rank()).lost
+		body, p.shrink.decision = p.shrink.decision, nil
+		return body != nil || p.gone() || s.peerLocked(s.Rank()).lost
 	})
 	switch {
 	case err != nil:
-		return decision{}, w.gaveUp(err, nil, fmt.Sprintf(" while %v", w.Claim(leader, "had not called it, or was waiting for another rank")))
+		return decision{}, s.gaveUp(err, nil, fmt.Sprint(" while ", s.Claim(leader, "had not called it, or was waiting for another rank")))
 	case body == nil:
 		return decision{}, errLeaderGone
 	}
-	return decodeDecision(body, w.Size())
+	return decodeDecision(body, s.Size())
 }
 
-func (w *World) gaveUp(cause error, awaited []int, detail string) error {
+func (s shrinker) watchLeader(ctx context.Context, leader int) {
+	for ctx.Err() == nil {
+		s.mu.Lock()
+		watched := s.peerLocked(leader).met()
+		s.mu.Unlock()
+		if watched {
+			return
+		}
+		if err := s.probe(ctx, leader); err != nil && ctx.Err() == nil {
+			s.suspect(leader, err)
+		}
+		sleep(ctx, max(leaderProbePause, time.Duration(s.Size())*time.Millisecond))
+	}
+}
+
+func (s shrinker) gaveUp(cause error, awaited []int, detail string) error {
 	if !errors.Is(cause, context.DeadlineExceeded) {
 		return cause
 	}
 	return &wire.Fault{
-		Kind: wire.Missing, Ranks: awaited, Who: w.Claim(w.Rank(), "reached its deadline in Shrink"+detail), Cause: cause,
-		Remedy: "every rank that is alive must call Shrink or Close",
+		Kind: wire.Missing, Ranks: awaited, JobRanks: s.jobRanksOf(awaited), Cause: cause,
+		Who: s.Claim(s.Rank(), "reached its deadline in Shrink"+detail), Remedy: "every rank that is alive must call Shrink or Close",
 	}
 }

@@ -2,92 +2,100 @@ package control
 
 import (
 	"context"
+	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
 )
 
 const (
-	// rollTimeout is how long after a deadline the ranks have to answer. One
+	// queryTimeout is how long after a deadline the ranks have to answer. One
 	// that does not is frozen, and counts as not having entered the call.
-	rollTimeout = 300 * time.Millisecond
-	// rollPause lets answers pile up, so that they travel together.
-	rollPause = 2 * time.Millisecond
+	queryTimeout = 300 * time.Millisecond
+	// queryPause lets answers pile up, so that they travel together.
+	queryPause = 2 * time.Millisecond
 
 	answered = 0x80
 )
 
-// A rollCall finds out, by gossip, which ranks had entered a call.
-type rollCall struct {
+// lastQuery numbers the query that a failed world makes.
+const lastQuery = math.MaxUint64
+
+// A stragglerQuery finds out, by gossip, which ranks had entered a collective.
+type stragglerQuery struct {
+	w      *World
+	number uint64 // a query replaces those with lower numbers
+	begun  time.Time
 	// entered holds, by rank, 0 or else answered plus the low bits of its last
 	// collective. Every collective waits for all, so ranks are never far apart.
 	entered []byte
 	due     bool // a broadcast is on its way
 }
 
-func (w *World) answerRollLocked() {
-	if w.roll.entered == nil {
-		w.roll.entered = make([]byte, w.Size())
-		w.roll.entered[w.Rank()] = answered | byte(w.statusFor(w.Rank()).Entered)
-		w.spreadRollLocked()
+// Absent returns the ranks that have not entered collective seq, or do not say
+// so in time. It costs every rank a few messages, and fails nothing.
+func (w *World) Absent(ctx context.Context, seq uint64) []int {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	q := &w.stragglers
+	w.mu.Lock()
+	if time.Since(q.begun) > queryTimeout { // ranks that ask together share one
+		q.beginLocked(q.number + 1)
+	}
+	w.mu.Unlock()
+	return q.await(ctx, seq)
+}
+
+func (q *stragglerQuery) beginLocked(number uint64) {
+	if number > q.number {
+		q.number, q.begun, q.entered = number, time.Now(), make([]byte, q.w.Size())
+		q.entered[q.w.Rank()] = answered | byte(q.w.statusFor(q.w.Rank()).Entered)
+		q.spreadLocked()
 	}
 }
 
-func (w *World) mergeRollLocked(body []byte) error {
-	if len(body) != w.Size() {
+func (q *stragglerQuery) receiveLocked(body []byte) error {
+	d := wire.NewDecoder(body)
+	number, answers := d.Uint(), d.Bytes()
+	if number == 0 || len(answers) != q.w.Size() {
 		return wire.ErrMalformed
 	}
-	w.answerRollLocked()
-	for rank, answer := range body {
-		if w.roll.entered[rank] == 0 && answer != 0 {
-			w.roll.entered[rank] = answer
-			w.spreadRollLocked()
+	q.beginLocked(number)
+	for rank, answer := range answers {
+		if number == q.number && q.entered[rank] == 0 && answer != 0 {
+			q.entered[rank] = answer
+			q.spreadLocked()
 		}
 	}
 	return nil
 }
 
-func (w *World) spreadRollLocked() {
-	if w.roll.due || w.ctx.Err() != nil {
+func (q *stragglerQuery) spreadLocked() {
+	w := q.w
+	if q.due || w.ctx.Err() != nil {
 		return
 	}
-	w.roll.due = true
+	q.due = true
 	w.running.Go(func() {
-		sleep(w.ctx, rollPause)
+		sleep(w.ctx, queryPause)
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.roll.due = false
-		w.broadcastLocked(wire.FrameRoll, slices.Clone(w.roll.entered))
+		q.due = false
+		w.broadcastLocked(wire.FrameEntered, wire.Encoder(nil).Uint(q.number).Bytes(q.entered))
 		w.notifyLocked()
 	})
 }
 
-// callRoll returns the ranks that had not entered collective seq.
-func (w *World) callRoll(ctx context.Context, seq uint64) (late []int) {
-	_ = w.await(ctx, func() bool { return !w.roll.due && !slices.Contains(w.roll.entered, 0) })
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for rank, answer := range w.roll.entered {
+// await returns the ranks that had not entered collective seq.
+func (q *stragglerQuery) await(ctx context.Context, seq uint64) (late []int) {
+	_ = q.w.await(ctx, func() bool { return !q.due && !slices.Contains(q.entered, 0) })
+	q.w.mu.Lock()
+	defer q.w.mu.Unlock()
+	for rank, answer := range q.entered {
 		if behind := int8((byte(seq) - answer) << 1); answer == 0 || behind > 0 {
 			late = append(late, rank)
 		}
 	}
 	return late
-}
-
-// hostsOf names the first few hosts of ranks.
-func (w *World) hostsOf(ranks []int) string {
-	const enough = 4
-	var hosts []string
-	for _, rank := range ranks {
-		if host := w.Member(rank).Host; !slices.Contains(hosts, host) {
-			if len(hosts) == enough {
-				return strings.Join(hosts, ", ") + " and others"
-			}
-			hosts = append(hosts, host)
-		}
-	}
-	return strings.Join(hosts, ", ")
 }

@@ -8,210 +8,173 @@ import (
 	"time"
 
 	"github.com/clusterenv/sdk/internal/auth"
+	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/settings"
 )
 
-// farewellTimeout bounds the wait for neighbours to take a rank's last words.
-const farewellTimeout = 500 * time.Millisecond
+// goodbyeTimeout bounds the wait for neighbours to take a rank's last frames.
+const goodbyeTimeout = 500 * time.Millisecond
+
+// An identity is what a rank needs to listen and to dial in one world.
+type identity struct {
+	hello    wire.Hello
+	proof    *auth.Proof // of the session key
+	ports    socket.Ports
+	settings settings.Settings
+}
+
+// Rank returns this rank.
+func (id *identity) Rank() int { return id.hello.Rank }
+
+// Size returns the number of ranks.
+func (id *identity) Size() int { return id.hello.Size }
+
+// Generation is the same on the ranks of a world, and differs between worlds.
+func (id *identity) Generation() uint64 { return id.hello.Generation }
+
+// Settings returns the settings that the world was formed with.
+func (id *identity) Settings() settings.Settings { return id.settings }
 
 // A World is one rank's part of a world's control plane. Its methods may be
 // called concurrently, except for those that every rank must call together.
+//
+// It owns the first fault, and hands each frame to the protocol that it belongs to.
 type World struct {
-	hello    wire.Hello
-	proof    *auth.Proof // of the session key
-	settings settings.Settings
-	binder   binder
-	overlay  overlay
+	identity
+	directory
 	lineage
-	door *door // nil in a world of one
-	root *root // while it lingers
+	peerSet // its lock guards the protocols too
 
-	ctx     context.Context // ends at Close
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	overlay overlay
+	server  *socket.Server // nil if it does not listen
+	root    *root          // if this process is the root
 	closing sync.Once
 
 	fault   atomic.Pointer[wire.Fault]
-	failed  context.Context // ends when fault is set
+	source  atomic.Pointer[World] // the ancestor whose fault this world has, if any
+	failed  context.Context       // ends when fault is set, or at Close
 	setFail context.CancelFunc
 	status  atomic.Pointer[func(peer int) wire.Status]
-	source  atomic.Pointer[World] // the ancestor whose fault this world has, if any
 
-	gathers uint64 // begun; it belongs to the caller of AllGather
-
-	mu       sync.Mutex
-	changed  chan struct{} // closed and replaced when anything below changes
-	closed   bool
-	table    Records // each rank's encoded Member
-	peers    map[int]*peer
-	roll     rollCall
-	outcome  outcome
-	notices  map[notice]bool
-	arrivals []arrival
+	arrivals   arrivals
+	gather     gatherer
+	notices    noticeFlood
+	stragglers stragglerQuery
 }
 
-// A peer is what a rank knows of another.
-type peer struct {
-	edges            []*edge
-	host             string
-	status           wire.Status
-	lost             bool  // it died, froze or was cut off
-	departed         bool  // it said goodbye, and status is its last
-	records          inbox // what it has sent of an all-gather
-	petition         int   // the port where it awaits a smaller world
-	chain, sentChain waitChain
-	decision         []byte // the smaller world that it has decided on
-}
-
-func (p *peer) gone() bool { return p.lost || p.departed }
-
-// met reports whether there is no edge to wait for.
-func (p *peer) met() bool { return len(p.edges) > 0 || p.gone() }
-
-func newWorld(hello wire.Hello, proof *auth.Proof, s settings.Settings, b binder, listener net.Listener, table Records, l lineage) *World {
-	hello.Purpose = 0
-	w := &World{
-		hello: hello, proof: proof, settings: s, binder: b, overlay: overlayOf(hello.Size), table: table,
-		changed: make(chan struct{}), peers: map[int]*peer{}, notices: map[notice]bool{}, lineage: l,
-	}
-	w.ctx, w.stop = context.WithCancel(context.Background())
+// newWorld returns a World that knows no rank, and does nothing until start.
+func newWorld(id identity, l lineage) *World {
+	id.hello.Purpose = 0
+	w := &World{identity: id, lineage: l, overlay: overlayOf(id.Size())}
+	w.peerSet.init()
 	w.failed, w.setFail = context.WithCancel(w.ctx)
-	if listener != nil {
-		w.door = &door{
-			listener: listener, proof: proof, log: s.Log, admit: w.admit,
-			hello:  func() wire.Hello { return hello },
-			broken: func(err error) { _ = w.Quit("cannot accept its peers", err) },
-		}
-		w.door.open()
-		w.running.Go(w.keepWatch)
-	}
+	w.gather.w, w.notices.w, w.stragglers.w = w, w, w
 	w.family.add(w)
 	return w
 }
 
-// Rank returns this rank.
-func (w *World) Rank() int { return w.hello.Rank }
-
-// Size returns the number of ranks.
-func (w *World) Size() int { return w.hello.Size }
-
-// Generation is the same on the ranks of a world, and differs between worlds.
-func (w *World) Generation() uint64 { return w.hello.Generation }
-
-// Settings returns the settings that the world was formed with.
-func (w *World) Settings() settings.Settings { return w.settings }
-
-// Member describes rank.
-func (w *World) Member(rank int) Member {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.memberLocked(rank)
-}
-
-func (w *World) memberLocked(rank int) Member {
-	member, err := decodeMember(w.table.Of(rank))
-	if err != nil { // not yet introduced
-		member = Member{Host: "an unknown host"}
-		if p := w.peers[rank]; p != nil && p.host != "" {
-			member.Host = p.host
-		}
-	}
-	return member
-}
-
-// Record returns Member(rank).Record without allocating.
-func (w *World) Record(rank int) []byte {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return wire.NewDecoder(w.table.Of(rank)).Bytes()
-}
-
-func (w *World) peerLocked(rank int) *peer {
-	p := w.peers[rank]
-	if p == nil {
-		p = &peer{}
-		w.peers[rank] = p
-	}
-	return p
-}
-
-func (w *World) notifyLocked() {
-	close(w.changed)
-	w.changed = make(chan struct{})
-}
-
-// await calls ready, with the lock held, until it is true or ctx ends.
-func (w *World) await(ctx context.Context, ready func() bool) error {
-	for {
-		w.mu.Lock()
-		ok, changed := ready(), w.changed
-		w.mu.Unlock()
-		if ok {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-// within returns a context that ends when either does.
-func within(ctx, other context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(other, cancel)
-	return ctx, func() { stop(); cancel() }
+// start lets in the ranks that dial listener, and begins the heartbeats.
+func (w *World) start(listener net.Listener) {
+	w.server = w.serve(listener, w.admit, func(err error) { _ = w.Quit("cannot accept its peers", err) })
+	w.running.Go(w.keepWatch)
 }
 
 func (w *World) admit(conn net.Conn, from wire.Hello) {
-	if from.Generation != w.hello.Generation || from.Size != w.Size() || from.Rank == w.Rank() {
+	switch {
+	case from.Rank == w.Rank() || from.Purpose == wire.ForProbe:
 		conn.Close()
-		return
-	}
-	switch from.Purpose {
-	case wire.ForControl:
-		w.addEdge(conn, from.Rank, from.Host)
-	case wire.ForCollectives, wire.ForMessages, wire.ForTagged:
-		w.addArrival(arrival{conn, from.Rank, from.Purpose})
+	case from.Purpose == wire.ForControl || from.Purpose == wire.ForShrink:
+		w.addEdge(conn, from, from.Purpose == wire.ForShrink)
 	default:
-		conn.Close()
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.arrivals.add(arrival{conn, from.Rank, from.Purpose})
+		w.notifyLocked()
 	}
+}
+
+// addEdge makes conn an edge, and tells its peer what that has missed.
+func (w *World) addEdge(conn net.Conn, to wire.Hello, temporary bool) *edge {
+	w.learnHost(to.Rank, to.Host)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	e := w.addLocked(conn, to.Rank, temporary, w.handleLocked, w.brokeLocked)
+	if fault := w.Fault(); fault != nil {
+		w.sendLocked(e, wire.FrameFault, fault.Encode())
+	}
+	if e.peer.lost {
+		w.sendLocked(e, wire.FrameFault, w.lost(to.Rank, "was given up for lost").Encode())
+	}
+	w.notices.repeatLocked(e)
+	if w.closed {
+		w.sendLocked(e, wire.FrameGoodbye, w.statusFor(to.Rank).Encode())
+	}
+	return e
+}
+
+func (w *World) handleLocked(e *edge, kind wire.FrameKind, body []byte) (err error) {
+	p := e.peer
+	if p.lost && kind != wire.FrameRecords { // which the news of its death can overtake
+		return nil // it may have woken up, with a view of the world that is out of date
+	}
+	switch kind {
+	case wire.FrameHeartbeat, wire.FrameGoodbye:
+		p.status, err = wire.DecodeStatus(body)
+		return err
+	case wire.FrameFault:
+		err = w.receiveFaultLocked(body)
+	case wire.FrameNotice:
+		err = w.notices.receiveLocked(body)
+	case wire.FrameRecords:
+		err = p.records.add(body, w.Size())
+	case wire.FrameOutcome:
+		err = w.gather.receiveOutcomeLocked(body)
+	case wire.FrameEntered:
+		err = w.stragglers.receiveLocked(body)
+	case wire.FrameWaitChain:
+		p.chain, err = decodeWaitChain(body, w.Size())
+	case wire.FrameInvitation, wire.FrameAcceptance, wire.FrameDecision:
+		err = p.shrink.receive(e, kind, body)
+	default:
+		return wire.ErrMalformed
+	}
+	w.notifyLocked()
+	return err
+}
+
+// brokeLocked handles an edge that has ended with no goodbye.
+func (w *World) brokeLocked(e *edge, err error) {
+	w.failLocked(w.lost(e.rank, "was lost: "+w.describe(err)))
 }
 
 // Close says goodbye, so that this rank's going is no fault, and releases everything.
 func (w *World) Close() {
 	w.closing.Do(func() {
+		w.family.remove(w)
 		w.mu.Lock()
 		w.closed = true
-		w.notifyLocked()
-		for _, e := range w.edgesLocked() {
+		for _, e := range w.edges {
 			w.sendLocked(e, wire.FrameGoodbye, w.statusFor(e.rank).Encode())
 		}
+		w.notifyLocked()
 		w.mu.Unlock()
 		// The peer hangs up on a goodbye. To hang up first, with a heartbeat
 		// unread, would reset the connection and could destroy the goodbye.
-		ctx, cancel := context.WithTimeout(w.ctx, farewellTimeout)
-		_ = w.await(ctx, func() bool { return len(w.edgesLocked()) == 0 })
+		ctx, cancel := context.WithTimeout(w.ctx, goodbyeTimeout)
+		_ = w.await(ctx, func() bool { return len(w.edges) == 0 })
 		cancel()
 
-		w.stop()
-		w.family.remove(w)
+		w.peerSet.close()
 		if w.root != nil {
 			w.root.close()
 		}
-		if w.door != nil {
-			w.door.close()
+		if w.server != nil {
+			w.server.Close()
 		}
-		w.mu.Lock()
-		for _, e := range w.edgesLocked() {
-			e.conn.Close()
-		}
-		for _, a := range w.arrivals {
-			a.conn.Close()
-		}
-		w.mu.Unlock()
 		w.running.Wait()
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.arrivals.close()
 	})
 }

@@ -94,12 +94,16 @@ func TestRootNeverStarts(t *testing.T) {
 func TestRankDiesWhileOthersJoin(t *testing.T) {
 	t.Parallel()
 	for victim := range 2 {
-		j := startAll(t, infos("aaaa", "127.0.0.1")[:3], "CLUSTERENV_TIMEOUT=6s").tell("join")
+		j := startAll(t, infos("aaaa", "127.0.0.1"), "CLUSTERENV_TIMEOUT=6s")
+		j[:3].tell("join")
 		for !strings.Contains(j[0].log(), `missing="rank 3"`) {
 			time.Sleep(20 * time.Millisecond)
 		}
 		j[victim : victim+1].signal(syscall.SIGKILL)
-		j.without(victim).fail(time.Second, "lost", fmt.Sprintf("rank %d on %s", victim, hostname(t)))
+		j.without(victim, 0, 3).fail(time.Second, "lost", fmt.Sprintf("rank %d on %s", victim, hostname(t)))
+		if victim != 0 { // the root stays a moment, to tell a rank that comes late
+			append(job{j[0]}, j[3:].tell("join")...).fail(hang, "lost", "rank 1 on")
+		}
 	}
 }
 

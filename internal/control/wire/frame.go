@@ -11,23 +11,24 @@ const MaxFrame = 1 << 20
 // FrameKind says what a control frame holds.
 type FrameKind uint8
 
-// The frames between a rank and the root, then those between ranks.
+// The kinds of frame. The first three pass only between a rank and the root.
 const (
-	FrameClaim   FrameKind = iota + 1 // a rank checks in
-	FrameGiveUp                       // its deadline has passed
-	FrameWelcome                      // the job is whole: the generation and the rank's neighbours
-	FrameRetry                        // this is not the root to wait at
-	FrameFault                        // a Fault, from the root or a rank
+	FrameCheckIn FrameKind = iota + 1 // where a rank listens
+	FrameWelcome                      // the generation, and the ranks to dial
+	FrameRetry                        // this is not the root to check in at
 
-	FrameBeat      // a Status: the sender is alive
-	FrameGoodbye   // a Status: the sender's last
-	FrameRecords   // part of a message of an all-gather
-	FrameRoll      // which call each rank had entered
-	FramePetition  // a survivor asks to join the smaller world
-	FrameDecision  // the members of that world
-	FrameOutcome   // the result of an all-gather, for ranks that a fault has left in it
-	FrameNotice    // a question or an answer that is flooded to all ranks
-	FrameWaitChain // ranks that each wait for the next, and the last for the receiver
+	FrameFault      // a Fault
+	FrameHeartbeat  // a Status: the sender is alive
+	FrameGoodbye    // a Status: the sender's last
+	FrameDetach     // the sender has no more use for this connection
+	FrameNotice     // a question or an answer that is flooded to all ranks
+	FrameRecords    // part of a message of an all-gather
+	FrameOutcome    // the result of an all-gather, for ranks that a fault has left in it
+	FrameEntered    // which collective each rank had entered
+	FrameWaitChain  // ranks that each wait for the next, and the last for the receiver
+	FrameInvitation // the leader of Shrink asks a survivor to join the smaller world
+	FrameAcceptance // the port where that survivor listens for it
+	FrameDecision   // the members of that world
 )
 
 const frameHeaderSize = 5

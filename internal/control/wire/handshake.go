@@ -30,10 +30,10 @@ const (
 // ErrStranger refuses a hello that is not of this job.
 var ErrStranger = errors.New("another program or job answered")
 
-// A JobKey identifies one kind of meeting of one job.
+// A JobKey identifies one rendezvous of one job.
 type JobKey [16]byte
 
-// KeyOf returns the key of a job's meetings on a topic.
+// KeyOf returns the key of a job's rendezvous on a topic.
 func KeyOf(job, topic string) JobKey {
 	sum := sha256.Sum256(Encoder(nil).Text(job).Text(topic))
 	return JobKey(sum[:])
@@ -50,6 +50,8 @@ const (
 	ForCollectives                    // the data of collectives, both ways
 	ForMessages                       // the data of Send and Recv, from the dialer
 	ForTagged                         // tagged messages
+	ForShrink                         // control frames, until the dialer detaches
+	ForTransfer                       // the data of one call
 )
 
 // A Hello is what each end of a connection says first.
@@ -133,7 +135,8 @@ func (g Greeting) Prove(conn net.Conn, proof *auth.Proof) (*auth.Proof, error) {
 	return proof.Dial(conn, g.transcript, g.host)
 }
 
-// Answer runs the listener's side of a handshake and returns the dialer's hello.
+// Answer runs the listener's side of a handshake and returns the dialer's hello,
+// which after an error is only what a stranger has said.
 func Answer(conn net.Conn, own Hello, proof *auth.Proof) (Hello, error) {
 	peer, received, err := readHello(conn, own.Job)
 	if err != nil {
@@ -143,8 +146,5 @@ func Answer(conn net.Conn, own Hello, proof *auth.Proof) (Hello, error) {
 	if _, err := conn.Write(sent); err != nil {
 		return Hello{}, err
 	}
-	if err := proof.Accept(conn, append(received, sent...)); err != nil {
-		return Hello{}, err
-	}
-	return peer, nil
+	return peer, proof.Accept(conn, append(received, sent...))
 }

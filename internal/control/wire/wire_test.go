@@ -106,7 +106,7 @@ func FuzzAnswer(f *testing.F) {
 }
 
 func FuzzReadFrame(f *testing.F) {
-	f.Add(Frame(FrameBeat, []byte("body")))
+	f.Add(Frame(FrameHeartbeat, []byte("body")))
 	f.Add([]byte{1, 0xff, 0xff, 0xff, 0xff})
 	f.Fuzz(func(t *testing.T, data []byte) {
 		kind, body, err := ReadFrame(bytes.NewReader(data))

@@ -1,4 +1,4 @@
-package control
+package socket
 
 import (
 	"fmt"
@@ -11,13 +11,10 @@ import (
 	"github.com/clusterenv/sdk/internal/sys/netif"
 )
 
-// hostBridges matches interfaces that have the same address on every host.
-const hostBridges = "docker,virbr,br-,podman,lxdbr"
-
-var (
-	loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	loopback6 = netip.IPv6Loopback()
-)
+// Loopback returns the loopback addresses, IPv4's first.
+func Loopback() []netip.Addr {
+	return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+}
 
 // interfaceAddrs returns the routable addresses of the running interfaces that filter selects.
 func interfaceAddrs(filter string) []netip.Addr {
@@ -37,11 +34,11 @@ func interfaceAddrs(filter string) []netip.Addr {
 	return found
 }
 
-// offeredAddrs returns the addresses where peers may try this host: those of
+// OfferedAddrs returns the addresses where peers may try this host: those of
 // the user's interfaces, or else all that could lead here from elsewhere.
-func offeredAddrs(filter string) ([]netip.Addr, error) {
+func OfferedAddrs(filter string) ([]netip.Addr, error) {
 	if filter == "" {
-		return slices.DeleteFunc(interfaceAddrs("^"+hostBridges), netip.Addr.IsLoopback), nil
+		return slices.DeleteFunc(interfaceAddrs("^"+netif.Bridges), netip.Addr.IsLoopback), nil
 	}
 	addrs := interfaceAddrs(filter)
 	if len(addrs) == 0 {
@@ -60,29 +57,14 @@ func offeredAddrs(filter string) ([]netip.Addr, error) {
 	return addrs, nil
 }
 
-func isLocal(addr netip.Addr) bool {
+// IsLocal reports whether addr is one of this host's.
+func IsLocal(addr netip.Addr) bool {
 	return addr.IsLoopback() || addr.IsUnspecified() || slices.Contains(interfaceAddrs(""), addr.WithZone(""))
 }
 
-func namesLoopback(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && addr.IsLoopback()
-}
-
-// endpointOf returns the zero value for what is not a TCP address.
-func endpointOf(addr net.Addr) netip.AddrPort {
+// Endpoint returns the zero value for what is not a TCP address.
+func Endpoint(addr net.Addr) netip.AddrPort {
 	tcp, _ := addr.(*net.TCPAddr)
 	endpoint := tcp.AddrPort()
 	return netip.AddrPortFrom(endpoint.Addr().Unmap(), endpoint.Port())
-}
-
-// union returns the lists' distinct addresses, in order.
-func union(lists ...[]netip.Addr) []netip.Addr {
-	var all []netip.Addr
-	for _, addr := range slices.Concat(lists...) {
-		if !slices.Contains(all, addr) {
-			all = append(all, addr)
-		}
-	}
-	return all
 }
