@@ -1,0 +1,110 @@
+package message
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"unsafe"
+
+	"github.com/clusterenv/sdk/internal/cpu/reduce"
+)
+
+// On a stream a message is a header, the data and a trailer of one byte. A
+// sender that gives up halfway sends zeros for the rest, the trailer included.
+const (
+	headerBytes = 24
+	complete    = 1       // the trailer of a message that counts
+	maxLength   = 1 << 47 // no process has more addresses
+)
+
+// A Type is what sender and receiver must agree on.
+type Type struct {
+	Code reduce.Type
+	Size uint32 // of one element
+}
+
+func (t Type) String() string {
+	if t.Code == reduce.Opaque {
+		return fmt.Sprintf("a type of %d bytes", t.Size)
+	}
+	return t.Code.String()
+}
+
+// A Message is one that has arrived, or has begun to.
+type Message struct {
+	From, Tag int
+	Count     int    // of elements, which may have no size
+	Data      []byte // aligned for any type
+
+	typ      Type
+	length   int
+	sender   *sender
+	links    [2]link       // in one of the inbox's lists, and in its sender's
+	admitted chan struct{} // if it had to wait for room: closed once it has some
+}
+
+func appendHeader(b []byte, typ Type, tag, count int) []byte {
+	b = binary.LittleEndian.AppendUint64(b, uint64(count))
+	b = binary.LittleEndian.AppendUint64(b, uint64(tag))
+	return binary.LittleEndian.AppendUint64(b, uint64(typ.Code)<<32|uint64(typ.Size))
+}
+
+func (m *Message) parseHeader(b *[headerBytes]byte) (ok bool) {
+	m.Count, m.Tag = int(binary.LittleEndian.Uint64(b[:])), int(binary.LittleEndian.Uint64(b[8:]))
+	m.typ = Type{reduce.Type(b[20]), binary.LittleEndian.Uint32(b[16:])}
+	overflow, length := bits.Mul64(uint64(m.Count), uint64(m.typ.Size))
+	m.length = int(length)
+	return m.Count >= 0 && m.Tag >= 0 && overflow == 0 && length < maxLength
+}
+
+func (m *Message) allocate() {
+	words := make([]uint64, (m.length+7)/8)
+	m.Data = unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), m.length)
+}
+
+// cost is what m counts for while it is unread.
+func (m *Message) cost() int { return m.length + int(unsafe.Sizeof(*m)) }
+
+type link struct{ previous, next *Message }
+
+// The indexes of Message.links.
+const (
+	inInbox = iota
+	inSender
+)
+
+// A list holds messages in order, through one of their links.
+type list struct{ first, last *Message }
+
+func (l *list) push(by int, m *Message) {
+	if m.links[by] = (link{previous: l.last}); l.last == nil {
+		l.first = m
+	} else {
+		l.last.links[by].next = m
+	}
+	l.last = m
+}
+
+func (l *list) remove(by int, m *Message) {
+	previous, next := m.links[by].previous, m.links[by].next
+	if previous == nil {
+		l.first = next
+	} else {
+		previous.links[by].next = next
+	}
+	if next == nil {
+		l.last = previous
+	} else {
+		next.links[by].previous = previous
+	}
+	m.links[by] = link{}
+}
+
+// find returns the first message that r matches, or nil.
+func (l *list) find(by int, r *request) *Message {
+	m := l.first
+	for m != nil && !r.matches(m) {
+		m = m.links[by].next
+	}
+	return m
+}

@@ -1,0 +1,237 @@
+package message
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// maxAssembled is the most data that is copied, to go out in one write with its header and trailer.
+	maxAssembled = 4 << 10
+	// contextCheck is how often a sender that waits for a socket looks at its context.
+	contextCheck = 10 * time.Millisecond
+)
+
+// A writer sends messages on the stream to one rank.
+type writer struct {
+	turn   chan struct{} // holds a value while a goroutine uses the fields below
+	socket *socket       // the stream or, with a ring, its doorbell; nil until it is dialed
+	ring   *ring
+	buffer []byte
+
+	space  chan struct{}         // the reader has made room in the ring
+	broken atomic.Pointer[error] // why the stream has ended, or could not be opened
+}
+
+// Send sends data, which holds count elements, to a rank. If ctx ends first it
+// returns ctx's error, and the message is never delivered.
+func (e *Endpoint) Send(ctx context.Context, typ Type, data []byte, count, to, tag int) error {
+	if err := e.checkRank("to", to); err != nil {
+		return err
+	}
+	if tag < 0 {
+		return fmt.Errorf("tag is %d; %w", tag, errNegativeTag)
+	}
+	if err := e.check(ctx); err != nil {
+		return err
+	}
+	p := e.peer(to)
+	w := &p.writer
+	if err := e.awaitTurn(ctx, w); err != nil {
+		return err
+	}
+	if to == e.Rank {
+		defer w.endTurn()
+		return e.sendToSelf(ctx, &Message{From: to, Tag: tag, Count: count, typ: typ, length: len(data), sender: &p.unread}, data)
+	}
+	// The stream is opened in the background, so that the end of ctx does not leave it half open.
+	for w.socket == nil && w.broken.Load() == nil {
+		if !e.start(func() { e.maintain(w, to) }) {
+			w.endTurn()
+			return e.Err()
+		}
+		if err := e.awaitTurn(ctx, w); err != nil {
+			return err
+		}
+	}
+
+	assembled := min(len(data), maxAssembled)
+	w.buffer = append(appendHeader(w.buffer[:0], typ, tag, count), data[:assembled]...)
+	var sent int
+	var err error
+	if assembled == len(data) {
+		w.buffer = append(w.buffer, complete)
+		sent, err = e.write(ctx, w, w.buffer)
+	} else {
+		sent, err = e.write(ctx, w, w.buffer, data[assembled:], completeTrailer)
+	}
+	if err == nil {
+		w.endTurn()
+		return nil
+	}
+	broken := w.broken.Load()
+	if broken != nil || sent == 0 || !e.start(func() { e.abandon(w, sent, headerBytes+len(data)+1) }) {
+		w.endTurn()
+	}
+	if broken != nil {
+		return e.lose(to, *broken)
+	}
+	return err
+}
+
+var completeTrailer = []byte{complete}
+
+func (e *Endpoint) awaitTurn(ctx context.Context, w *writer) error {
+	select {
+	case w.turn <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case w.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+	case <-e.ended:
+	}
+	return e.check(ctx)
+}
+
+func (w *writer) endTurn() { <-w.turn }
+
+func (e *Endpoint) sendToSelf(ctx context.Context, m *Message, data []byte) error {
+	if !e.inbox.announce(m) {
+		select {
+		case <-m.admitted:
+		case <-ctx.Done():
+		case <-e.ended:
+		}
+		if err := e.check(ctx); err != nil {
+			e.inbox.withdraw(m)
+			return err
+		}
+	}
+	m.allocate()
+	copy(m.Data, data)
+	e.inbox.deliver(m)
+	return nil
+}
+
+// maintain opens w's stream in the turn that it is given, and looks after it until it ends.
+func (e *Endpoint) maintain(w *writer, rank int) {
+	w.space = make(chan struct{}, 1)
+	err := e.dial(w, rank)
+	if err != nil {
+		w.fail(err)
+		w.endTurn()
+		return
+	}
+	w.endTurn()
+	stop := context.AfterFunc(e.ctx, w.socket.close)
+	defer stop()
+	for err == nil {
+		err = e.watch(w)
+		w.wake()
+	}
+	w.fail(err)
+	w.wake()
+	w.socket.close()
+	w.turn <- struct{}{}
+	if w.ring != nil {
+		w.ring.unmap()
+	}
+	w.endTurn()
+	if errors.Is(err, errStalled) {
+		_ = e.lose(rank, err)
+	}
+	e.broke(rank, err)
+}
+
+var errStalled = errors.New("the connection for messages carries nothing")
+
+// watch returns at the doorbell, or with an error when the stream has ended or its path drops all packets.
+func (e *Endpoint) watch(w *writer) error {
+	if w.ring != nil {
+		return w.socket.awaitDoorbell()
+	}
+	_ = w.socket.conn.SetReadDeadline(time.Now().Add(e.PeerTimeout / 2))
+	if _, err := w.socket.conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+		return err
+	}
+	if w.socket.stalled(e.PeerTimeout) {
+		return errStalled
+	}
+	return nil
+}
+
+func (w *writer) fail(err error) { w.broken.CompareAndSwap(nil, &err) }
+
+func (w *writer) wake() {
+	select {
+	case w.space <- struct{}{}:
+	default:
+	}
+}
+
+// write writes all the parts unless ctx, the world or the stream ends, and returns the bytes written.
+func (e *Endpoint) write(ctx context.Context, w *writer, parts ...[]byte) (sent int, err error) {
+	for _, part := range parts {
+		for spin, asked := e.spinner(), false; len(part) > 0; {
+			if broken := w.broken.Load(); broken != nil {
+				return sent, *broken
+			}
+			if n := w.tryWrite(part); n > 0 {
+				part, sent, spin, asked = part[n:], sent+n, e.spinner(), false
+				continue
+			}
+			if err := e.check(ctx); err != nil {
+				return sent, err
+			}
+			switch {
+			case spin.again():
+			case w.ring == nil:
+				w.socket.awaitSpace(contextCheck)
+			case !asked: // and then try once more, in case the reader made room just before
+				asked = true
+				w.ring.wantSpace()
+				w.socket.ringDoorbell()
+			default:
+				asked = false
+				select {
+				case <-w.space:
+				case <-ctx.Done():
+				case <-e.ended:
+				}
+			}
+		}
+	}
+	return sent, nil
+}
+
+func (w *writer) tryWrite(b []byte) int {
+	if w.ring == nil {
+		n, err := w.socket.tryWrite(b)
+		if err != nil {
+			w.fail(err)
+		}
+		return n
+	}
+	n, wake := w.ring.write(b)
+	if wake {
+		w.socket.ringDoorbell()
+	}
+	return n
+}
+
+// abandon fills up a message of which only part was sent, in the turn that it is given.
+func (e *Endpoint) abandon(w *writer, sent, total int) {
+	defer w.endTurn()
+	_, err := e.write(e.ctx, w, w.buffer[min(sent, headerBytes):headerBytes])
+	zeros := make([]byte, segmentBytes)
+	for rest := total - max(sent, headerBytes); rest > 0 && err == nil; rest -= len(zeros) {
+		_, err = e.write(e.ctx, w, zeros[:min(rest, len(zeros))])
+	}
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package message
+
+import "time"
+
+func (*socket) stalled(time.Duration) bool { return false }
