@@ -2,7 +2,9 @@ package collective_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/clusterenv/sdk/collective"
 )
@@ -25,5 +27,69 @@ func BenchmarkSend(b *testing.B) {
 				return err
 			})
 		})
+	}
+}
+
+// compare times two calls in alternating batches, and reports each one's median and their median ratio.
+func compare(b *testing.B, w world, batch int, base, other func(c *collective.Comm) error) {
+	var times [2][]float64
+	var ratios []float64
+	b.ResetTimer()
+	w.must(b, func(c *collective.Comm) (err error) {
+		for round := 0; round < b.N && err == nil; round++ {
+			for which, call := range []func(*collective.Comm) error{base, other} {
+				start := time.Now()
+				for i := 0; i < batch && err == nil; i++ {
+					err = call(c)
+				}
+				if c.Rank() == 0 {
+					times[which] = append(times[which], float64(time.Since(start))/float64(batch))
+				}
+			}
+			if c.Rank() == 0 {
+				ratios = append(ratios, times[1][round]/times[0][round])
+			}
+		}
+		return err
+	})
+	for unit, values := range map[string][]float64{"base-ns": times[0], "ns/op": times[1], "ratio": ratios} {
+		b.ReportMetric(slices.Sorted(slices.Values(values))[len(values)/2], unit)
+	}
+}
+
+// BenchmarkStats holds an allreduce of 8 bytes against one that is not counted.
+func BenchmarkStats(b *testing.B) {
+	for _, layout := range []string{"a", "aa"} {
+		b.Run(layout, func(b *testing.B) {
+			var bufs [2][64]float32
+			ctx := b.Context()
+			compare(b, newWorld(b, layout), 512,
+				func(c *collective.Comm) error {
+					return collective.UncountedSum(ctx, c, bufs[c.Rank()][:2], bufs[c.Rank()][2:4])
+				},
+				func(c *collective.Comm) error {
+					return collective.AllReduce(ctx, c, bufs[c.Rank()][:2], bufs[c.Rank()][2:4], collective.Sum)
+				})
+		})
+	}
+}
+
+// BenchmarkAvg holds Avg against Sum, on float32.
+func BenchmarkAvg(b *testing.B) {
+	for _, layout := range []string{"aa", "ab"} {
+		for _, size := range []int{8, 4 << 10, 8 << 10, 64 << 10, 1 << 20, 16 << 20} {
+			b.Run(fmt.Sprint(layout, "/", size), func(b *testing.B) {
+				var dst, src [2][]float32
+				for rank := range src {
+					dst[rank], src[rank] = make([]float32, size/4), slices.Repeat([]float32{1.5}, size/4)
+				}
+				with := func(op collective.Op) func(*collective.Comm) error {
+					return func(c *collective.Comm) error {
+						return collective.AllReduce(b.Context(), c, dst[c.Rank()], src[c.Rank()], op)
+					}
+				}
+				compare(b, newWorld(b, layout), min(1+(1<<20)/size, 32), with(collective.Sum), with(collective.Avg))
+			})
+		}
 	}
 }

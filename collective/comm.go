@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/cpu"
 	"github.com/clusterenv/sdk/internal/cpu/hostcomm"
+	"github.com/clusterenv/sdk/internal/cpu/message"
 	"github.com/clusterenv/sdk/internal/settings"
 )
 
@@ -19,7 +21,8 @@ import (
 //
 // It makes one call at a time: a call that overlaps another goroutine's fails
 // the Comm, since their order could differ between ranks. Rank, Size, Peer, Err,
-// Close and [Alloc] may be used from any goroutine at any time.
+// Stats, Abort, Close, [Alloc], [SendMessage] and [RecvMessage] may be used from
+// any goroutine at any time.
 type Comm struct {
 	*world
 	last    atomic.Pointer[Request] // of those that Go has queued, until it is done
@@ -29,14 +32,30 @@ type Comm struct {
 // A world is what a Comm shares with the Comms that Go passes to its functions.
 type world struct {
 	options
-	engine  *cpu.Engine
-	failure atomic.Pointer[error]
+	engine   *cpu.Engine
+	messages *message.Endpoint
+	meter
+	steps    sync.Mutex // see lockSteps
+	averager averager
+	failure  atomic.Pointer[error]
 }
 
 // The alias keeps the embedded field unexported.
 type options = hostcomm.Options
 
-func newComm(e *cpu.Engine, o options) *Comm { return &Comm{world: &world{options: o, engine: e}} }
+func newComm(e *cpu.Engine, o options, observer func(Call)) *Comm {
+	c := &Comm{world: &world{options: o, engine: e}}
+	local := func(rank int) bool { return c.Peer(rank).SharedMemory }
+	c.observer, c.clockAll = observer, observer != nil
+	for rank := 0; rank < c.Size() && !c.clockAll; rank++ {
+		c.clockAll = !local(rank)
+	}
+	c.messages = message.Open(message.Config{
+		World: e.World(), Rank: e.Rank(), Size: e.Size(), Local: local, Err: e.Err,
+		Oversubscribed: e.Oversubscribed(), PeerTimeout: hostcomm.Settings(c).PeerTimeout,
+	})
+	return c
+}
 
 // Join meets the other ranks of the job that info describes, and returns once
 // all have joined. It waits no longer than ctx and [WithTimeout] allow.
@@ -71,7 +90,7 @@ func Join(ctx context.Context, info detectors.ClusterInfo, opts ...Option) (*Com
 	if err != nil {
 		return nil, public(err)
 	}
-	return newComm(e, hostcomm.New(s)), nil
+	return newComm(e, hostcomm.New(s), cfg.observer), nil
 }
 
 // Rank returns the caller's rank, from 0 to Size()-1.
@@ -120,11 +139,12 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	if err := c.awaitTurn(ctx); err != nil {
 		return nil, err
 	}
+	t := c.beginClocked(ctx, callKind(wire.Split))
 	e, err := c.engine.Split(ctx, color, key)
-	if e == nil {
-		return nil, c.result(err)
+	if err = c.end(t, callKind(wire.Split), 0, c.result(err)); e == nil {
+		return nil, err
 	}
-	return newComm(e, c.options), nil
+	return newComm(e, c.options, c.observer), nil
 }
 
 // Shrink returns a Comm of the ranks that are left after a failure, renumbered
@@ -142,16 +162,17 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	if err != nil {
 		return nil, public(err)
 	}
-	return newComm(e, c.options), nil
+	return newComm(e, c.options, c.observer), nil
 }
 
 // Close leaves the world and releases all that c holds, but for the buffers
 // from [Alloc]. It does not wait for the other ranks, and is no fault unless
-// they still need this one. A call that is in progress or queued fails. Closing
-// again does nothing.
+// they still need this one. A call that is in progress or queued fails. Messages
+// that c has sent are still delivered. Closing again does nothing.
 //
 // A process that exits without Close counts as lost.
 func (c *Comm) Close() error {
 	c.engine.Close()
+	c.messages.Close()
 	return nil
 }

@@ -15,18 +15,13 @@ import (
 	"github.com/clusterenv/sdk/internal/cpu"
 )
 
-// tiny makes buffers of a few hundred bytes take every path: windows, shares,
-// loans, streaming, rounds, lanes, partial segments and full pipes.
-var tiny = cpu.Tuning{
-	Window: 512, Tray: 128, Whole: 300, Short: 48, OneWay: 150, Stream: 700,
-	Small: 128, Round: 1024, RingChunk: 150, Lane: 200, Segment: 61,
-	Pipe: 256, Group: 5,
-}
+// tiny makes buffers of a few hundred bytes take every path.
+var tiny = cpu.TinyTuning
 
 var layouts = []string{
 	"a", "aa", "aaa", "aaaaa", // shared memory
 	"ab", "abc", "abcd", "abcde", "abcdefg", "abcdefgh", // TCP, around powers of two
-	"aab", "aabb", "abab", "abbbc", "aaabbb", "abcabcab", "aabbccddee", // two levels: uneven, interleaved, in lanes
+	"aab", "aabb", "abab", "abbbc", "aaabbb", "abcabcab", "aabbccddee", // two levels: uneven, interleaved, in rails
 	"aaaaaaa", // more ranks than share one memory
 }
 

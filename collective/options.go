@@ -17,6 +17,7 @@ type config struct {
 	overrides settings.Overrides
 	hostOrder []string
 	tuning    cpu.Tuning
+	observer  func(Call)
 }
 
 func variable(name, value string) Option {
@@ -69,3 +70,8 @@ func WithHostOrder(hosts []string) Option {
 	hosts = slices.Clone(hosts)
 	return Option{func(c *config) { c.hostOrder = hosts }}
 }
+
+// WithObserver has f called after each call on the Comm, and on those that come
+// from it by Split or Shrink. It runs on the goroutine that made the call, so it
+// should be quick, and safe for concurrent use if several goroutines make calls.
+func WithObserver(f func(Call)) Option { return Option{func(c *config) { c.observer = f }} }

@@ -20,7 +20,7 @@ import (
 func TestBytesMovedByAllReduce(t *testing.T) {
 	const size = 4 * lendable
 	for hosts, want := range map[string]struct{ overTheBus, onDevice int64 }{
-		"0000": {0, size},            // a quarter is reduced and the rest collected; nothing leaves the GPUs
+		"0000": {0, size},        // a quarter is reduced and the rest collected; nothing leaves the GPUs
 		"0011": {size / 2, size}, // a host's GPUs share the way to the network
 	} {
 		t.Run(hosts, func(t *testing.T) {

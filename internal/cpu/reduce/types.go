@@ -40,7 +40,8 @@ func (t Type) String() string {
 	return typeNames[t]
 }
 
-func (t Type) float() bool { return t >= Float32 && t <= BFloat16 }
+// Float reports whether t is a floating-point type.
+func (t Type) Float() bool { return t >= Float32 && t <= BFloat16 }
 
 // An Op combines two elements. The numbers are those of package collective.
 type Op uint8
@@ -70,7 +71,7 @@ func (op Op) String() string {
 
 // AppliesTo reports whether op is an operation that can combine elements of type t.
 func (op Op) AppliesTo(t Type) bool {
-	return op < numOps && t < Opaque && (!op.bitwise() || !t.float())
+	return op < numOps && t < Opaque && (!op.bitwise() || !t.Float())
 }
 
 func (op Op) bitwise() bool { return op >= And }

@@ -1,9 +1,9 @@
 package reduce
 
 import (
-	"encoding/binary"
 	"math"
 	"math/bits"
+	"unsafe"
 )
 
 // An average that is summed in several steps keeps its partial sums in buffers.
@@ -18,37 +18,57 @@ func SumFits(t Type, src []byte, n int) bool {
 	if growth >= width {
 		return false
 	}
-	// Each test is of all the elements in a 64-bit word at once.
-	each := func(v uint64) uint64 { return math.MaxUint64 / (math.MaxUint64 >> (64 - width)) * v }
-	sign, top := uint64(1)<<(width-1), (uint64(1)<<growth-1)<<(width-growth)
-	var tail [32]byte
-	whole := len(src) &^ (len(tail) - 1)
-	copy(tail[:], src[whole:])
-	switch {
-	case t.float():
-		// Rounding can at most double a sum, and the largest exponent is for infinity.
-		fraction := [numTypes]int{Float16: 10, BFloat16: 7, Float32: 23, Float64: 52}[t]
-		magnitude, margin := each(sign-1), each(uint64(growth+3)<<fraction)
-		return (orOfSums(src[:whole], magnitude, margin)|orOfSums(tail[:], magnitude, margin))&each(sign) == 0
-	case t == Uint8 || t == Uint32 || t == Uint64:
-		return (orOfSums(src[:whole], math.MaxUint64, 0)|orOfSums(tail[:], math.MaxUint64, 0))&each(top) == 0
+	if t.Float() { // rounding can at most double a sum
+		return belowInfinity(t, src, growth+2)
 	}
-	return (orOfChanges(src[:whole])|orOfChanges(tail[:]))&each(top) == 0
+	top := repeat(t, (1<<growth-1)<<(width-growth))
+	whole, tail := splitWords(src)
+	if t == Uint8 || t == Uint32 || t == Uint64 {
+		return (orOfSums(whole, top, 0) | orOfSums(tail[:], top, 0)) == 0
+	}
+	return (orOfChanges(whole)|orOfChanges(tail[:]))&top == 0
 }
 
-// orOfSums joins word&mask + addend for all the words of b, whose length is a multiple of 32.
-func orOfSums(b []byte, mask, addend uint64) (or uint64) {
-	for w := elements[uint64](b); len(w) >= 4; w = w[4:] {
+// Finite reports whether src, which holds floats, has no infinity and no NaN.
+func Finite(t Type, src []byte) bool { return belowInfinity(t, src, 0) }
+
+// belowInfinity reports whether every element stays finite when its exponent grows by the given number.
+func belowInfinity(t Type, src []byte, growth int) bool {
+	fraction := [numTypes]int{Float16: 10, BFloat16: 7, Float32: 23, Float64: 52}[t]
+	sign := repeat(t, 1<<(8*t.Size()-1))
+	margin := repeat(t, uint64(growth+1)<<fraction) // carries into the sign from the exponent of infinity
+	whole, tail := splitWords(src)
+	return (orOfSums(whole, ^sign, margin)|orOfSums(tail[:], ^sign, margin))&sign == 0
+}
+
+// repeat returns a word of elements that all have the bits v. The tests here take a word at a time.
+func repeat(t Type, v uint64) uint64 {
+	for width := 8 * t.Size(); width < 64; width *= 2 {
+		v |= v << width
+	}
+	return v
+}
+
+// splitWords returns the words of b in fours, and the rest padded with zeros.
+func splitWords(b []byte) (whole []uint64, tail [4]uint64) {
+	n := len(b) &^ 31
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&tail)), 32), b[n:])
+	return elements[uint64](b[:n]), tail
+}
+
+// orOfSums joins word&mask + addend for all the words.
+func orOfSums(words []uint64, mask, addend uint64) (or uint64) {
+	for i := 0; i < len(words)-3; i += 4 {
+		w := words[i : i+4 : i+4]
 		or |= (w[0]&mask + addend) | (w[1]&mask + addend) | ((w[2]&mask + addend) | (w[3]&mask + addend))
 	}
 	return or
 }
 
-// orOfChanges returns the bits that differ from the next lower one in any word of b.
-func orOfChanges(b []byte) (or uint64) {
-	for ; len(b) >= 8; b = b[8:] {
-		word := binary.LittleEndian.Uint64(b)
-		or |= word ^ word<<1
+// orOfChanges returns the bits that differ from the next lower one in any of the words.
+func orOfChanges(words []uint64) (or uint64) {
+	for _, w := range words {
+		or |= w ^ w<<1
 	}
 	return or
 }

@@ -133,6 +133,18 @@ func TestSumFits(t *testing.T) {
 	}
 }
 
+func TestFinite(t *testing.T) {
+	for _, typ := range []Type{Float16, BFloat16, Float32, Float64} {
+		for i, bits := range landmarks(typ) {
+			src := make([]byte, 38*typ.Size())
+			setElement(typ, src, i, bits)
+			if v := floatValue(typ, bits); Finite(typ, src) == math.IsNaN(v*0) {
+				t.Errorf("%v: wrong for %v", typ, v)
+			}
+		}
+	}
+}
+
 func BenchmarkSumFits(b *testing.B) {
 	for _, typ := range []Type{Float32, Int32} {
 		b.Run(typ.String(), func(b *testing.B) {
