@@ -33,7 +33,9 @@ func newBenchCommand() *cobra.Command {
 		Long: `bench checks and times one collective on float32 across the job. Run it on every
 rank; rank 0 prints the result. A wrong element makes every rank exit with 1.
 
-OP is allreduce, allgather, reducescatter, broadcast, alltoall or barrier.
+OP is allreduce, allgather, reducescatter, broadcast, alltoall or barrier; or, on
+host memory only, alltoallv, with parts in the ratio 1:2:3..., or pingpong, the
+round trip of a message between each even rank and the next.
 BYTES is the size of the larger buffer, such as 4096, 64K or 1G, where K is 1024.
 The default sizes are 8, 1K, 64K, 1M, 16M and 64M.
 

@@ -21,6 +21,11 @@ const (
 	AllToAll      Op = "alltoall"
 	Barrier       Op = "barrier"
 
+	// AllToAllV has uneven parts: see partLength.
+	AllToAllV Op = "alltoallv"
+	// PingPong is the round trip of a message between each even rank and the next.
+	PingPong Op = "pingpong"
+
 	// Copy is no collective: each rank copies src to dst. See Config.Floor.
 	Copy Op = "copy"
 )
@@ -29,6 +34,7 @@ const (
 func OpNames() []string {
 	return []string{
 		string(AllReduce), string(AllGather), string(ReduceScatter), string(Broadcast), string(AllToAll), string(Barrier),
+		string(AllToAllV), string(PingPong),
 	}
 }
 
@@ -40,6 +46,11 @@ func ParseOp(text string) (Op, error) {
 	}
 	return Op(name), nil
 }
+
+// hostOnly reports whether only Host can measure op.
+func (op Op) hostOnly() bool { return op == AllToAllV || op == PingPong }
+
+func (op Op) worksInPlace() bool { return op != Copy && op != Barrier && !op.hostOnly() }
 
 // DefaultSizes returns the sizes to measure when the user names none.
 func (op Op) DefaultSizes() []int {

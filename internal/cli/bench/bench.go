@@ -89,13 +89,16 @@ var ErrWrong = errors.New("wrong result")
 // comm must call it. After a row with wrong elements it stops with ErrWrong.
 func Run(ctx context.Context, comm *collective.Comm, device Device, cfg Config, report func(Row) error) error {
 	r := runner{comm: comm, device: device, round: cmp.Or(cfg.Round, defaultRound), rounds: cmp.Or(cfg.Rounds, defaultRounds)}
+	if _, onHost := device.(Host); cfg.Op.hostOnly() && !onHost {
+		return fmt.Errorf("%v can be measured only on host memory", cfg.Op)
+	}
 	ops := []Op{cfg.Op}
 	if cfg.Floor && cfg.Op != Barrier {
 		ops = append(ops, Copy)
 	}
 	for _, bytes := range cfg.Sizes {
 		for _, op := range ops {
-			row, err := r.row(ctx, op, bytes, cfg.InPlace && op != Copy && op != Barrier)
+			row, err := r.row(ctx, op, bytes, cfg.InPlace && op.worksInPlace())
 			if err == nil {
 				err = report(row)
 			}
@@ -147,7 +150,12 @@ func (r runner) measure(ctx context.Context, p problem, dst, src Buffer, repeata
 	if err := p.prepare(ctx, dst, src); err != nil {
 		return Result{}, err
 	}
-	call := r.device.Call(ctx, p.op, dst, src)
+	var call func() error
+	if p.op.hostOnly() {
+		call = p.hostCall(ctx, r.comm, dst.(hostBuffer).data, src.(hostBuffer).data)
+	} else {
+		call = r.device.Call(ctx, p.op, dst, src)
+	}
 	if _, err := r.timed(ctx, call, 1); err != nil {
 		return Result{}, err
 	}

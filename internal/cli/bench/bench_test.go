@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,7 +17,7 @@ const testRound = time.Microsecond
 
 func TestEveryOperation(t *testing.T) {
 	sizes := []int{0, 3, 8, 1022, 4*stagingLen + 52}
-	for _, name := range OpNames() {
+	for _, name := range slices.DeleteFunc(OpNames(), func(n string) bool { return n == "alltoallv" }) {
 		for _, c := range []struct {
 			ranks  int
 			shared bool
@@ -31,7 +32,7 @@ func TestEveryOperation(t *testing.T) {
 					}
 					for i, r := range rows {
 						if r.Op != cfg.Op || r.Ranks != c.ranks || r.Bytes != sizes[i] || r.OutOfPlace.Seconds <= 0 ||
-							(r.InPlace == nil) != (cfg.Op == Barrier) {
+							(r.InPlace == nil) != (cfg.Op == Barrier || cfg.Op == AllToAllV || cfg.Op == PingPong) {
 							t.Errorf("row %d is %+v", i, r)
 						}
 					}
@@ -90,6 +91,13 @@ func TestWrongResultFailsEveryRank(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
+	}
+}
+
+func TestOnlyTheHostMeasuresMessages(t *testing.T) {
+	err := Run(t.Context(), nil, idleDevice{}, Config{Op: PingPong, Sizes: []int{8}}, nil)
+	if err == nil || !strings.Contains(err.Error(), "only on host memory") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -44,6 +44,31 @@ func (h Host) Call(ctx context.Context, op Op, dstBuffer, srcBuffer Buffer) func
 	return func() error { copy(dst, src); return nil }
 }
 
+// hostCall is Device.Call for the operations that only Host can measure.
+func (p problem) hostCall(ctx context.Context, c *collective.Comm, dst, src []float32) func() error {
+	if p.op == AllToAllV {
+		counts := make([]int, p.ranks)
+		for rank := range counts {
+			counts[rank] = p.partLength(p.rank, rank)
+		}
+		return func() error { return collective.AllToAllV(ctx, c, dst, counts, src, counts) }
+	}
+	partner, first := p.partner(), p.rank%2 == 0
+	return func() error {
+		if first {
+			if err := collective.SendMessage(ctx, c, src, partner, 0); err != nil {
+				return err
+			}
+		}
+		m, err := collective.RecvMessage[float32](ctx, c, partner, 0)
+		dst = dst[copy(dst, m.Data):] // only the first is kept for the check: a copy is no part of a round trip
+		if err != nil || first {
+			return err
+		}
+		return collective.SendMessage(ctx, c, src, partner, 0)
+	}
+}
+
 // Wait implements Device. Calls on host memory are complete when they return.
 func (Host) Wait(context.Context) error { return nil }
 

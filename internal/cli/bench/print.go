@@ -97,8 +97,10 @@ func busFactor(op Op, ranks int) float64 {
 	switch op {
 	case AllReduce:
 		return 2 * others
-	case AllGather, ReduceScatter, AllToAll:
+	case AllGather, ReduceScatter, AllToAll, AllToAllV:
 		return others
+	case PingPong:
+		return 2
 	}
 	return 1
 }

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"math"
+	"sort"
 )
 
 const (
@@ -24,6 +25,24 @@ type problem struct {
 
 func (p problem) chunk() int { return p.n / p.ranks }
 
+// partLength returns the elements that two ranks send each other in an AllToAllV.
+// Each rank's parts are in the ratio 1 : 2 : ... : ranks, in an order of its own.
+func (p problem) partLength(a, b int) int {
+	return p.n * (1 + (a+b)%p.ranks) / (p.ranks * (p.ranks + 1) / 2)
+}
+
+// partStarts returns where each part of rank's buffers begins in an AllToAllV, and where the last ends.
+func (p problem) partStarts(rank int) []int {
+	starts := make([]int, p.ranks+1)
+	for other := range p.ranks {
+		starts[other+1] = starts[other] + p.partLength(rank, other)
+	}
+	return starts
+}
+
+// partner returns the other end of this rank's PingPong. The last of an odd number of ranks has itself.
+func (p problem) partner() int { return min(p.rank^1, p.ranks-1) }
+
 func (p problem) lengths() (dst, src int) {
 	whole := p.chunk() * p.ranks
 	switch p.op {
@@ -33,6 +52,9 @@ func (p problem) lengths() (dst, src int) {
 		return p.chunk(), whole
 	case AllToAll:
 		return whole, whole
+	case AllToAllV:
+		total := p.partStarts(p.rank)[p.ranks]
+		return total, total
 	case Barrier:
 		return 0, 0
 	}
@@ -100,6 +122,18 @@ func (p problem) expected() func(i int) float32 {
 		return func(i int) float32 { return input(i/chunk, i%chunk) }
 	case AllToAll:
 		return func(i int) float32 { return input(i/chunk, p.rank*chunk+i%chunk) }
+	case AllToAllV:
+		// A sender's part for this rank begins where the sender's own parts before it end.
+		// As lengths depend only on the sum of two ranks, rank 0's starts give all others.
+		own, first := p.partStarts(p.rank), p.partStarts(0)
+		return func(i int) float32 {
+			from := sort.SearchInts(own, i+1) - 1
+			end := from + p.rank
+			start := end/p.ranks*first[p.ranks] + first[end%p.ranks] - first[from]
+			return input(from, start+i-own[from])
+		}
+	case PingPong:
+		return func(i int) float32 { return input(p.partner(), i) }
 	case Broadcast:
 		return func(i int) float32 { return input(0, i) }
 	}
