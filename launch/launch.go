@@ -1,10 +1,11 @@
-// Package launch starts a job's ranks on this node and sees them to their end.
+// Package launch starts a job's ranks on this node, and supervises them.
 //
 // Alone, [Run] is a local launcher. Where another launcher has started the
-// caller on several nodes, the calls form one world, and each node may start a
-// different number of ranks. The first rank to fail stops the job on every
-// node. No process that a rank started outlives the call, or the caller if that
-// is killed.
+// caller on several nodes, or after [Rendezvous], the calls form one world, and
+// each node may start a different number of ranks. When the job fails, every
+// node learns the first cause, and all may start again, with a spare in the
+// place of a node that was lost. No process that a rank started outlives the
+// call, or the caller if that is killed.
 package launch
 
 import (
@@ -14,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"runtime"
 	"time"
 
@@ -36,51 +38,73 @@ type Job struct {
 	Env []string
 	// Dir is the ranks' working directory. Empty means the caller's.
 	Dir string
+	// BindNUMA keeps each rank on the cores next to its GPU.
+	BindNUMA bool
+	// MPISingletons lets each rank of an MPI program be an MPI world of its own.
+	// Otherwise such a program is refused.
+	MPISingletons bool
 
 	// Stdin goes to the first rank that this call starts. The others, or all
 	// if it is nil, read the null device.
 	Stdin *os.File
-	// Stdout and Stderr receive the ranks' output; nil discards it. Ranks write
-	// to an *os.File directly, unless TagOutput is set. Otherwise writes hold
-	// whole lines and are never concurrent.
+	// Stdout and Stderr receive the ranks' output; nil discards it. A file gets
+	// the ranks' bytes as they are, unless TagOutput is set. Otherwise writes
+	// hold whole lines, if those are under 16 KiB, and are never concurrent.
 	Stdout, Stderr io.Writer
 	// TagOutput puts the rank in front of each line, as in "[3] ".
 	TagOutput bool
+	// LogDir also gets the output, in attempt_A/rank_R.stdout and .stderr.
+	LogDir string
 
-	// Signals carries signals to pass on to each rank's process group; see
-	// signal.Notify. Ranks are free to survive them.
+	// Signals carries signals for the ranks of all nodes; see signal.Notify.
+	// Ranks are free to survive them. After SIGHUP, SIGINT, SIGQUIT, SIGTERM or
+	// SIGKILL the job does not restart. Signals other than those, SIGUSR1 and
+	// SIGUSR2 reach only this node's ranks.
 	Signals <-chan os.Signal
 	// Grace is how long ranks have between SIGTERM and SIGKILL when the job
 	// is stopped. Zero means 10 seconds.
 	Grace time.Duration
+	// Linger is how long to wait for processes that successful ranks leave
+	// behind. To stop one after that fails the job. Zero means up to 10 minutes,
+	// or until they have been idle for Grace. If it is negative they get a
+	// second, and the job succeeds.
+	Linger time.Duration
+
+	// MaxRestarts is how often the whole job may start again after a failure.
+	// It and the next three fields must be the same on every node.
+	MaxRestarts int
+	// Spares is how many of the last nodes wait to replace one that is lost,
+	// which takes a restart, or that fails its Check.
+	Spares int
+	// HangTimeout, if positive, fails an attempt in which no rank has written
+	// output for this long.
+	HangTimeout time.Duration
+	// KeepGoing lets the other ranks run on when one fails or its node is lost.
+	// Run still returns that failure, and restarts only if no rank succeeded.
+	KeepGoing bool
+
+	// Prepare may change a rank's command before each start. Its Stdout and
+	// Stderr lead to the job's, and may be replaced or wrapped. An error counts
+	// as the rank's failure.
+	Prepare func(rank detectors.ClusterInfo, cmd *exec.Cmd) error
+	// Observe is told what happens, one event at a time. It should not block.
+	Observe func(Event)
+	// Check returns an error if this node is unfit. It is called before each
+	// attempt, with no rank running, and has two minutes.
+	Check func(context.Context) error
 
 	// JoinOptions govern how the callers on several nodes meet.
 	JoinOptions []collective.Option
 }
 
-// An ExitError reports the first rank of the job to fail, on whichever node.
-type ExitError struct {
-	Rank int
-	Host string
-	// Status is what a shell would report: the exit status, 128 plus the
-	// number of a fatal signal, 127 for a program that was not found, or 126
-	// for one that could not be started.
-	Status int
-	// Reason is for people, as in "exited with status 3".
-	Reason string
-}
-
-func (e *ExitError) Error() string {
-	return fmt.Sprintf("rank %d on %s %s", e.Rank, e.Host, e.Reason)
-}
-
 // Run starts job's ranks and waits for the whole job to end. Info says where
-// the caller stands, as clusterenv.Detect reports it, and every process of that
-// world must call Run. Ranks are numbered in the order of their callers.
+// the caller stands, as clusterenv.Detect or [Rendezvous] reports it, and every
+// process of that world must call Run. Ranks are numbered in the order of their
+// callers.
 //
-// Run returns nil if all ranks on all nodes succeed. It stops the job when a
-// rank fails, which gives an [*ExitError] on every node; when another node's
-// caller is lost; or when ctx ends.
+// Run returns nil if all ranks on all nodes succeed. If the last attempt fails
+// it returns the first cause, the same [*ExitError] on every node. When ctx ends
+// it stops the job, and returns the context's cause.
 //
 // Each rank leads a session of its own, so signals from a terminal reach it
 // only through [Job.Signals]. To clean up after a caller that is killed, Run
@@ -94,24 +118,27 @@ func Run(ctx context.Context, info detectors.ClusterInfo, job Job) error {
 	if job.Env == nil {
 		job.Env = os.Environ()
 	}
-	w, err := meet(ctx, info, job)
+	w, err := join(ctx, info, job)
 	if err != nil {
 		return err
 	}
-	defer w.close()
 
 	// Linux sends a rank its parent-death signal when the thread that started it ends.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
-	ranks := start(job, w)
-	err = w.watch(ctx, ranks)
-	outputErr := ranks.stop()
-	if err != nil {
-		w.awaitStopped(ctx, job.Grace)
-		return err
+	n := newNode(job, w)
+	defer n.close()
+	cause := supervise(ctx, w, n)
+	w.close()
+	outputErr := n.awaitOutput(ctx, cause == nil)
+	switch {
+	case cause == nil:
+		return outputErr
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
 	}
-	return outputErr
+	return cause
 }
 
 func (j Job) check() error {
@@ -120,6 +147,21 @@ func (j Job) check() error {
 		return errors.New("launch: the job has no command")
 	case j.Grace < 0:
 		return fmt.Errorf("launch: the grace period is %v; want zero for the default, or more", j.Grace)
+	case j.MaxRestarts < 0 || j.Spares < 0 || j.HangTimeout < 0:
+		return fmt.Errorf("launch: the job has %v; want none of them negative", j.policy())
 	}
 	return nil
+}
+
+// A policy is the part of a Job that all launchers act on together.
+type policy struct {
+	MaxRestarts, Spares int
+	HangTimeout         time.Duration
+	KeepGoing           bool
+}
+
+func (j Job) policy() policy { return policy{j.MaxRestarts, j.Spares, j.HangTimeout, j.KeepGoing} }
+
+func (p policy) String() string {
+	return fmt.Sprintf("max restarts %d, spares %d, hang timeout %v, keep going %t", p.MaxRestarts, p.Spares, p.HangTimeout, p.KeepGoing)
 }

@@ -25,12 +25,16 @@ import (
 	"github.com/clusterenv/sdk/launch"
 )
 
-// TestMain lets the test binary stand in for a launcher that gets killed.
+// TestMain lets the test binary stand in for a launcher that gets killed, and for a rank in Go.
 func TestMain(m *testing.M) {
 	if script := os.Getenv("LAUNCH_TEST_SCRIPT"); script != "" {
 		fmt.Println(launch.Run(context.Background(), nodeOf("victim", 0, 1), launch.Job{
-			Command: []string{"bash", "-c", script}, Ranks: 2, Stdout: os.Stdout,
+			Command: []string{"bash", "-c", script}, Ranks: 2, Prepare: passFile(os.Stdout),
 		}))
+		return
+	}
+	if role := os.Getenv("LAUNCH_TEST_RANK"); role != "" {
+		goRank(role)
 		return
 	}
 	goleak.VerifyTestMain(m)
@@ -39,7 +43,7 @@ func TestMain(m *testing.M) {
 func nodeOf(job string, node, nodes int) detectors.ClusterInfo {
 	return detectors.ClusterInfo{
 		Launcher: "test", JobID: fmt.Sprint(job, os.Getpid()), Rank: node, WorldSize: nodes, LocalSize: 1,
-		NodeRank: node, NumNodes: nodes, CoordinatorAddr: "127.0.0.1", Port: 61500,
+		NodeRank: node, NumNodes: nodes, CoordinatorAddr: "127.0.0.1", Port: 29517,
 	}
 }
 
@@ -121,9 +125,9 @@ func TestNodesFormOneWorld(t *testing.T) {
 	if err := errors.Join(runNodes(t, a, b, c)...); err != nil {
 		t.Fatal(err)
 	}
-	a.wantLines(t, "0/6 0/2 0/3 127.0.0.1:61500", "1/6 1/2 0/3 127.0.0.1:61500")
-	b.wantLines(t, "2/6 0/1 1/3 127.0.0.1:61500")
-	c.wantLines(t, "3/6 0/3 2/3 127.0.0.1:61500", "4/6 1/3 2/3 127.0.0.1:61500", "5/6 2/3 2/3 127.0.0.1:61500")
+	a.wantLines(t, "0/6 0/2 0/3 127.0.0.1:29517", "1/6 1/2 0/3 127.0.0.1:29517")
+	b.wantLines(t, "2/6 0/1 1/3 127.0.0.1:29517")
+	c.wantLines(t, "3/6 0/3 2/3 127.0.0.1:29517", "4/6 1/3 2/3 127.0.0.1:29517", "5/6 2/3 2/3 127.0.0.1:29517")
 }
 
 func TestLaunchersThatShareANode(t *testing.T) {
@@ -185,22 +189,21 @@ func TestANodeThatCannotStart(t *testing.T) {
 	}
 }
 
-func TestALostLauncherStopsTheOthers(t *testing.T) {
+func TestACancelledLauncherStopsTheOthers(t *testing.T) {
 	dir := t.TempDir()
 	ctx, cancel := context.WithCancelCause(bounded(t))
 	cause, done := errors.New("enough"), make(chan error)
 	go func() { done <- launch.Run(ctx, nodeOf(t.Name(), 1, 2), newJob(dir, 1, "idle").Job) }()
 	go func() { await(t, dir, "up0", "up1"); cancel(cause) }()
 	err := launch.Run(bounded(t), nodeOf(t.Name(), 0, 2), newJob(dir, 1, "idle").Job)
-	if err == nil || !strings.Contains(err.Error(), "lost launcher 1 on") {
-		t.Errorf("the survivor got %v", err)
-	}
+	wantCause(t, err, launch.KindLost, -1, "(node 1, with rank 1) left the job: enough")
 	if err := <-done; !errors.Is(err, cause) {
 		t.Errorf("the cancelled launcher got %v", err)
 	}
 }
 
 func TestAMissingLauncher(t *testing.T) {
+	t.Parallel()
 	j := newJob("", 1, "echo started")
 	j.JoinOptions = []collective.Option{collective.WithTimeout(300 * time.Millisecond)}
 	err := launch.Run(bounded(t), nodeOf(t.Name(), 0, 2), j.Job)
@@ -240,6 +243,7 @@ func TestSignalsReachEveryRank(t *testing.T) {
 }
 
 func TestAWrappedProgramGetsTheGracePeriod(t *testing.T) {
+	t.Parallel()
 	dir, signals := t.TempDir(), make(chan os.Signal)
 	j := newJob(dir, 1, `(trap 'sleep 1.5; echo saved; exit' TERM; idle) & wait`)
 	j.Signals = signals
@@ -249,13 +253,21 @@ func TestAWrappedProgramGetsTheGracePeriod(t *testing.T) {
 }
 
 // family leaves a rank with descendants in its process group, with and without
-// its environment, and on Linux one in a session of its own. All hold stdout.
+// its environment, and on Linux one in a session of its own. All hold descriptor 3.
 func family() string {
-	script := `trap '' TERM; sleep 600 & env -i sleep 600 & (sleep 600 &); `
+	script := `exec >&3; trap '' TERM; sleep 600 & env -i sleep 600 & (sleep 600 &); `
 	if runtime.GOOS == "linux" {
 		return script + `setsid sh -c 'echo up; touch up$RANK; exec sleep 600' & `
 	}
 	return script + `echo up; touch up$RANK; `
+}
+
+// passFile gives the ranks f as their descriptor 3.
+func passFile(f *os.File) func(detectors.ClusterInfo, *exec.Cmd) error {
+	return func(_ detectors.ClusterInfo, cmd *exec.Cmd) error {
+		cmd.ExtraFiles = []*os.File{f}
+		return nil
+	}
 }
 
 // deathWatch returns a pipe whose reader sees the end only when every process
@@ -271,9 +283,10 @@ func deathWatch(t *testing.T) (*bufio.Reader, *os.File) {
 }
 
 func TestNoOrphanAfterSuccess(t *testing.T) {
+	t.Parallel()
 	r, w := deathWatch(t)
 	j := newJob(t.TempDir(), 2, family()+"await up$RANK")
-	j.Stdout = w
+	j.Prepare, j.Linger, j.Grace = passFile(w), -1, 100*time.Millisecond
 	err := j.run(t)
 	w.Close()
 	if out, readErr := io.ReadAll(r); err != nil || readErr != nil || string(out) != "up\nup\n" {
@@ -309,7 +322,7 @@ func TestAProcessThatEscapesCannotHoldTheJob(t *testing.T) {
 		t.Skip("needs setsid")
 	}
 	dir := t.TempDir()
-	j := newJob(dir, 1, `env -i setsid sh -c 'echo $$ >pid; : >up; exec sleep 600' & await up; printf last`)
+	j := newJob(dir, 1, `(env -i setsid sh -c 'echo $$ >pid; : >up; exec sleep 600' &); await up; printf last`)
 	if err := j.run(t); err != nil {
 		t.Error(err)
 	}
@@ -349,12 +362,14 @@ func TestBadJobs(t *testing.T) {
 	offline := good
 	offline.NodeRank = detectors.Unknown
 	for want, err := range map[string]error{
-		"no command":     launch.Run(t.Context(), good, launch.Job{Ranks: 1}),
-		"-1 ranks":       launch.Run(t.Context(), good, launch.Job{Command: command, Ranks: -1}),
-		"want 1 to 4096": launch.Run(t.Context(), good, launch.Job{Command: command, Ranks: 1 << 30}),
-		"grace":          launch.Run(t.Context(), good, launch.Job{Command: command, Ranks: 1, Grace: -1}),
-		"not offline":    launch.Run(t.Context(), offline, launch.Job{Command: command, Ranks: 1}),
-		"rank 0 of 0":    launch.Run(t.Context(), detectors.ClusterInfo{}, launch.Job{Command: command, Ranks: 1}),
+		"no command":            launch.Run(t.Context(), good, launch.Job{Ranks: 1}),
+		"-1 ranks":              launch.Run(t.Context(), good, launch.Job{Command: command, Ranks: -1}),
+		"want 1 to 4096":        launch.Run(t.Context(), good, launch.Job{Command: command, Ranks: 1 << 30}),
+		"grace":                 launch.Run(t.Context(), good, launch.Job{Command: command, Ranks: 1, Grace: -1}),
+		"none of them negative": launch.Run(t.Context(), good, launch.Job{Command: command, Ranks: 1, MaxRestarts: -1}),
+		"leave none":            launch.Run(t.Context(), good, launch.Job{Command: command, Ranks: 1, Spares: 1}),
+		"not offline":           launch.Run(t.Context(), offline, launch.Job{Command: command, Ranks: 1}),
+		"rank 0 of 0":           launch.Run(t.Context(), detectors.ClusterInfo{}, launch.Job{Command: command, Ranks: 1}),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

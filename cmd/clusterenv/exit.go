@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,13 +20,20 @@ const (
 	statusUsage   = 2
 )
 
-// A statusError is a failure with an exit status of its own.
+// A statusError is a failure with an exit status of its own. With a nil err,
+// nothing is printed.
 type statusError struct {
 	status int
 	err    error
 }
 
-func (e *statusError) Error() string { return e.err.Error() }
+func (e *statusError) Error() string {
+	if e.err == nil {
+		return fmt.Sprint("exit status ", e.status)
+	}
+	return e.err.Error()
+}
+
 func (e *statusError) Unwrap() error { return e.err }
 
 // usageErrorf reports a mistake on the command line that cobra cannot see.
@@ -81,12 +90,34 @@ func execute(ctx context.Context, root *cobra.Command) int {
 	if !parsed {
 		err = usageErrorf(cmd, "%w", err)
 	}
-	status := statusFailure
-	if own, ok := errors.AsType[*statusError](err); ok {
-		status = own.status
-	} else if stop, ok := errors.AsType[interruption](context.Cause(ctx)); ok {
-		return sys.SignalStatus(stop.signal) // whoever sent it needs no telling
+	own, hasStatus := errors.AsType[*statusError](err)
+	_, interrupted := errors.AsType[interruption](context.Cause(ctx)) // whoever sent the signal needs no telling
+	if hasStatus && own.err != nil || !hasStatus && !interrupted {
+		tell(root.ErrOrStderr(), fmt.Sprintln("clusterenv:", err))
 	}
-	fmt.Fprintln(root.ErrOrStderr(), "clusterenv:", err)
-	return status
+	return exitStatus(ctx, err)
+}
+
+// exitStatus returns the status for a command's error.
+func exitStatus(ctx context.Context, err error) int {
+	if own, ok := errors.AsType[*statusError](err); ok {
+		return own.status
+	}
+	if stop, ok := errors.AsType[interruption](context.Cause(ctx)); ok {
+		return sys.SignalStatus(stop.signal)
+	}
+	return statusFailure
+}
+
+// tell writes a message, but does not wait long for a reader that has stalled.
+func tell(w io.Writer, message string) {
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		fmt.Fprint(w, message)
+	}()
+	select {
+	case <-written:
+	case <-time.After(2 * time.Second):
+	}
 }

@@ -1,172 +1,167 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"os"
 	"os/exec"
-	"os/signal"
-	"syscall"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/clusterenv/sdk/clusterenv"
-	"github.com/clusterenv/sdk/collective"
+	"github.com/clusterenv/sdk/internal/cli/doctor"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 	"github.com/clusterenv/sdk/launch"
 )
 
+// runFlags holds the flags of run that are not fields of the job as they are.
+type runFlags struct {
+	job      launch.Job
+	ranks    rankCount
+	nodeRank int
+	report   string
+}
+
 func newRunCommand() *cobra.Command {
-	var job launch.Job
-	var ranks rankCount
+	var f runFlags
 	cmd := &cobra.Command{
 		Use:   "run -n N [flags] -- COMMAND [ARG...]",
-		Short: "Start N ranks of a command on this node",
+		Short: "Start N ranks of a command on this node, and supervise them",
 		Long: `Start N ranks of COMMAND on this node, each with the variables that env prints.
 Under a launcher that starts one process on each node, the nodes form one world,
-and N may differ between them.
+and N may differ between them. With no launcher, give every node the same
+--num-nodes and --coordinator.
 
-The first rank to fail stops the job on every node, and its status is the exit
-status. Signals go on to the ranks; a second Ctrl-C kills them. Nothing that they
-started outlives this command, even if it is killed. The first rank of each node
-gets the standard input.`,
+A failure stops the job on every node. Each prints the first cause, and exits with
+its status. A signal to any node reaches all ranks once; a second Ctrl-C kills
+them. Nothing that they started outlives this command, even if it is killed.`,
 		Example: `  clusterenv run -n 4 -- python train.py
-  clusterenv run -n 4 --tag -- printenv RANK
-  srun --nodes 8 --ntasks-per-node 1 clusterenv run -n gpu -- python train.py`,
+  clusterenv run -n 4 --tag --hang-timeout 10m -- python train.py
+  clusterenv run -n gpu --num-nodes 2 --coordinator node0 -- python train.py
+  srun --nodes 9 --ntasks-per-node 1 --no-kill --kill-on-bad-exit=0 \
+      clusterenv run -n gpu --spares 1 --max-restarts 3 --check -- python train.py`,
 	}
 	takeCommandLine(cmd)
 	addTuneFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if job.Grace <= 0 {
-			return usageErrorf(cmd, "--grace is %v; want a positive duration, such as 30s", job.Grace)
-		}
-		info, err := detectJob(cmd)
-		if err != nil {
+		if err := f.complete(cmd, args); err != nil {
 			return err
 		}
-		job.Command = args
-		if job.Env, err = tunedEnviron(cmd, info); err != nil {
-			return withdraw(cmd, info, job, err)
-		}
-		if program, err := findProgram(args[0], job.Env); err == nil { // else all nodes must learn that it is missing
-			job.Command[0] = program
-		}
-		return launchRanks(cmd, info, ranks, job)
+		report := newReport(f.report)
+		f.job.Observe = report.observe
+		return report.finish(cmd.Context(), f.run(cmd, report))
 	}
-	cmd.Flags().VarP(&ranks, "ranks", "n", `how many ranks to start here, or "gpu" for one for each GPU`)
-	cmd.Flags().BoolVar(&job.TagOutput, "tag", false, "put the rank in front of each line of output")
-	cmd.Flags().DurationVar(&job.Grace, "grace", 10*time.Second, "the time between SIGTERM and SIGKILL when the job is stopped")
+
+	flags, job := cmd.Flags(), &f.job
+	flags.VarP(&f.ranks, "ranks", "n", `how many ranks to start here, or "gpu" for one for each GPU`)
+	flags.IntVar(&f.nodeRank, "node-rank", 0, "with no launcher, this node's `INDEX` (default: the coordinator's node is 0, the others follow)")
+	flags.IntVar(&job.MaxRestarts, "max-restarts", 0, "after a failure start all ranks again, up to `N` times (default: one for each spare)")
+	flags.IntVar(&job.Spares, "spares", 0, "the last `N` nodes wait to replace one that is lost or fails its check")
+	flags.Bool("check", false, "run doctor --node on each node before each attempt")
+	flags.DurationVar(&job.HangTimeout, "hang-timeout", 0, "the job has hung when no rank has written output for this long")
+	flags.BoolVar(&job.KeepGoing, "keep-going", false, "a rank's failure does not stop the others, for programs that shrink")
+	flags.DurationVar(&job.Grace, "grace", 10*time.Second, "the time between SIGTERM and SIGKILL when the job is stopped")
+	flags.DurationVar(&job.Linger, "linger", 0,
+		"how long to wait for processes that the ranks leave behind; 0s stops them and succeeds (default: while they work, up to 10m)")
+	flags.BoolVar(&job.TagOutput, "tag", false, "put the rank in front of each line of output")
+	flags.StringVar(&job.LogDir, "log-dir", "", "also keep each rank's output, in `DIR`/attempt_A/rank_R.stdout and .stderr")
+	flags.StringVar(&f.report, "report", "", "write the job's outcome to `FILE`, as JSON")
+	flags.BoolVar(&job.MPISingletons, "mpi-singletons", false, "let each rank of an MPI program be an MPI world of one")
+	flags.Func("bind", "with `numa`, keep each rank on the cores next to its GPU (default none)", func(text string) error {
+		if job.BindNUMA = text == "numa"; !job.BindNUMA && text != "none" {
+			return errors.New("want numa or none")
+		}
+		return nil
+	})
+	flags.Func("stdin", "the `RANK` that reads the standard input, or all (default: each node's first)", f.setStdin)
 	cobra.CheckErr(cmd.MarkFlagRequired("ranks"))
 	return cmd
 }
 
-// addRanksFlag gives a command -n N, with which it starts N copies of itself in
-// place of running.
-func addRanksFlag(cmd *cobra.Command) {
-	var ranks rankCount
-	const usage = "start `N` ranks on this node, or one for each GPU if N is \"gpu\""
-	cmd.Flags().FuncP("ranks", "n", usage, func(text string) error {
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			self, err := os.Executable()
-			if err != nil { // there is no /proc
-				self, err = exec.LookPath(os.Args[0])
-			}
-			if err != nil {
-				return err
-			}
-			info, err := detectJob(cmd)
-			if err != nil {
-				return err
-			}
-			return launchRanks(cmd, info, ranks, launch.Job{Command: append([]string{self}, rankArgs(cmd, args)...)})
-		}
-		return ranks.Set(text)
-	})
-}
-
-// rankArgs returns the arguments that repeat cmd's invocation without -n.
-// Settings are left out too: they travel in the environment.
-func rankArgs(cmd *cobra.Command, args []string) []string {
-	var words []string
-	for c := cmd; c.HasParent(); c = c.Parent() {
-		words = append([]string{c.Name()}, words...)
+func (f *runFlags) setStdin(text string) error {
+	reader, err := strconv.Atoi(text)
+	if text != "all" && (err != nil || reader < 0) {
+		return errors.New("want a rank, or all")
 	}
-	cmd.Flags().Visit(func(f *pflag.Flag) {
-		if f.Name == "ranks" || f == cmd.Root().PersistentFlags().Lookup(f.Name) {
-			return
+	f.job.Prepare = func(rank clusterenv.ClusterInfo, cmd *exec.Cmd) error {
+		if reader >= rank.WorldSize {
+			return errors.New("--stdin " + text + " names no rank; the last is " + strconv.Itoa(rank.WorldSize-1))
 		}
-		values := []string{f.Value.String()}
-		if list, ok := f.Value.(pflag.SliceValue); ok {
-			values = list.GetSlice()
+		if cmd.Stdin = nil; text == "all" || rank.Rank == reader {
+			cmd.Stdin = os.Stdin
 		}
-		for _, value := range values {
-			words = append(words, "--"+f.Name+"="+value)
-		}
-	})
-	return append(append(words, "--"), args...)
-}
-
-// launchRanks runs job with as many ranks as -n asks for.
-func launchRanks(cmd *cobra.Command, info clusterenv.ClusterInfo, ranks rankCount, job launch.Job) (err error) {
-	if job.Ranks, err = ranks.resolve(info); err != nil {
-		return withdraw(cmd, info, job, err)
+		return nil
 	}
-	return launchJob(cmd, info, job)
+	return nil
 }
 
-// withdraw meets the other nodes with no ranks, so that they fail now and not
-// at their timeout, and returns the reason.
-func withdraw(cmd *cobra.Command, info clusterenv.ClusterInfo, job launch.Job, reason error) error {
-	job.Ranks = 0
-	_ = launchJob(cmd, info, job)
-	return reason
+// complete checks the flags, and fills in the job what follows from them.
+func (f *runFlags) complete(cmd *cobra.Command, args []string) error {
+	flags, job := cmd.Flags(), &f.job
+	if job.Grace <= 0 {
+		return usageErrorf(cmd, "--grace is %v; want a positive duration, such as 30s", job.Grace)
+	}
+	for _, name := range []string{"max-restarts", "spares", "hang-timeout", "linger", "node-rank"} {
+		if value := flags.Lookup(name).Value.String(); strings.HasPrefix(value, "-") {
+			return usageErrorf(cmd, "--%s is %s; want zero or more", name, value)
+		}
+	}
+	if !flags.Changed("max-restarts") {
+		job.MaxRestarts = job.Spares
+	}
+	if flags.Changed("linger") && job.Linger == 0 {
+		job.Linger = -1
+	}
+	if check, _ := flags.GetBool("check"); check {
+		job.Check = doctor.CheckNode
+	}
+	job.Command = args
+	return nil
 }
 
-// launchJob runs job with this process's streams and signals.
-func launchJob(cmd *cobra.Command, info clusterenv.ClusterInfo, job launch.Job) error {
-	logger, err := newLogger(cmd)
+func (f *runFlags) run(cmd *cobra.Command, report *report) error {
+	info, err := f.locate(cmd)
 	if err != nil {
 		return err
 	}
-	job.JoinOptions = []collective.Option{collective.WithLogger(logger)}
-	job.Stdin, job.Stdout, job.Stderr = os.Stdin, cmd.OutOrStdout(), cmd.ErrOrStderr()
-
-	signals, stop := relaySignals()
-	defer stop()
-	job.Signals = signals
-	if err := context.Cause(cmd.Context()); err != nil {
-		return err
+	l := launcher{cmd: cmd, info: info, job: f.job}
+	if l.job.Ranks, err = f.ranks.resolve(info); err == nil {
+		err = report.prepare()
 	}
-	err = launch.Run(context.WithoutCancel(cmd.Context()), info, job)
-	if exit, ok := errors.AsType[*launch.ExitError](err); ok {
-		return &statusError{exit.Status, err}
+	if err != nil {
+		return l.withdraw(err)
 	}
-	return err
+	return l.tuneAndRun()
 }
 
-// relaySignals returns the signals that the ranks should get in place of this process.
-func relaySignals() (_ <-chan os.Signal, stop func()) {
-	caught, relayed := make(chan os.Signal, 16), make(chan os.Signal)
-	notify(caught, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
-		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGWINCH)
-	go func() {
-		interrupted := false
-		for sig := range caught {
-			switch {
-			case sig == syscall.SIGINT && interrupted:
-				relayed <- syscall.SIGKILL
-			case sig == syscall.SIGTSTP:
-				// Ranks with no terminal ignore SIGTSTP. Signals are passed on in
-				// order, so the first has gone out once the second has been taken.
-				relayed <- syscall.SIGSTOP
-				relayed <- syscall.Signal(0)
-				_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
-			default:
-				interrupted = interrupted || sig == syscall.SIGINT
-				relayed <- sig
-			}
+// locate returns this node's place in the job: as a launcher gave it, or else by
+// meeting the other nodes at the coordinator.
+func (f *runFlags) locate(cmd *cobra.Command) (clusterenv.ClusterInfo, error) {
+	nodes := launch.Nodes{Coordinator: strings.TrimSpace(os.Getenv(process.CoordinatorVar)), JobID: os.Getenv(process.JobIDVar)}
+	nodes.Count, _ = strconv.Atoi(strings.TrimSpace(os.Getenv(process.NumNodesVar))) // detection reports a bad one
+	if cmd.Flags().Changed("node-rank") {
+		if nodes.Rank = &f.nodeRank; f.nodeRank >= nodes.Count {
+			return clusterenv.ClusterInfo{}, usageErrorf(cmd, "--node-rank %d needs a --num-nodes above it, and a --coordinator", f.nodeRank)
 		}
-	}()
-	return relayed, func() { signal.Stop(caught); close(caught) }
+	}
+	if nodes.Count < 2 {
+		return detectJob(cmd)
+	}
+	if nodes.Rank == nil {
+		// A launcher that gives no rank fails with several nodes, and is absent with one.
+		alone, aloneErr := clusterenv.Detect(clusterenv.WithOffline(), clusterenv.WithNumNodes(1))
+		if info, err := detectJob(cmd); err == nil && info.WorldSize > 1 || err != nil && (aloneErr != nil || alone.Launcher != "local") {
+			return info, err
+		}
+	}
+	if nodes.Coordinator == "" {
+		nodes.Coordinator = strings.TrimSpace(os.Getenv("MASTER_ADDR"))
+	}
+	if nodes.Coordinator == "" {
+		return clusterenv.ClusterInfo{}, usageErrorf(cmd, "%s is %d and no launcher gives this node a rank; give every node --coordinator with the name of node 0",
+			process.NumNodesVar+" (--num-nodes)", nodes.Count)
+	}
+	return launch.Rendezvous(cmd.Context(), nodes)
 }

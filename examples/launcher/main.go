@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"os/signal"
 	"syscall"
 
@@ -27,12 +28,10 @@ func main() {
 	restarts := flag.Int("restarts", 0, "how often to start a failed job again")
 	flag.Parse()
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, flag.Args(), *ranks, *restarts)
-	stop()
-	if exit, ok := errors.AsType[*launch.ExitError](err); ok {
-		log.Print(err)
-		os.Exit(exit.Status)
+	err := run(context.Background(), flag.Args(), *ranks, *restarts)
+	if cause, ok := errors.AsType[*launch.ExitError](err); ok {
+		log.Printf("%v\n%s", cause, cause.Detail)
+		os.Exit(cause.Status)
 	} else if err != nil {
 		log.Fatal(err)
 	}
@@ -47,22 +46,31 @@ func run(ctx context.Context, command []string, ranks, restarts int) error {
 	if err != nil {
 		return err
 	}
-	for attempt := 0; ; attempt++ {
-		// Each attempt is a job of its own, so that no two can mix.
-		this := info
-		this.JobID = fmt.Sprintf("%s/%d", info.JobID, attempt)
-		err := launch.Run(ctx, this, launch.Job{
-			Command:   command,
-			Ranks:     ranks,
-			Env:       append(plan.Environ(os.Environ()), fmt.Sprint("ATTEMPT=", attempt)),
-			Stdout:    os.Stdout,
-			Stderr:    os.Stderr,
-			TagOutput: true,
-		})
-		// Every node gets the same ExitError, so all decide alike.
-		if _, failed := errors.AsType[*launch.ExitError](err); !failed || attempt >= restarts {
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGUSR1)
+	defer signal.Stop(signals)
+
+	return launch.Run(ctx, info, launch.Job{
+		Command:     command,
+		Ranks:       ranks,
+		Env:         plan.Environ(os.Environ()),
+		Stdout:      os.Stdout,
+		Stderr:      os.Stderr,
+		TagOutput:   true,
+		Signals:     signals,
+		MaxRestarts: restarts,
+		Prepare: func(rank clusterenv.ClusterInfo, cmd *exec.Cmd) error {
+			cmd.Env = append(cmd.Env, fmt.Sprintf("DATA_SHARD=%d-of-%d", rank.Rank, rank.WorldSize))
+			return nil
+		},
+		Observe: func(e launch.Event) {
+			if e.Type == launch.AttemptEnded && e.Restart {
+				log.Printf("%v; starting again", e.Cause)
+			}
+		},
+		Check: func(context.Context) error {
+			_, err := os.ReadDir(".") // is the shared file system there?
 			return err
-		}
-		log.Printf("%v; starting again", err)
-	}
+		},
+	})
 }

@@ -10,14 +10,14 @@ import (
 )
 
 // Rank 3 fails in the first two attempts, while the others wait.
-const script = `if [ $ATTEMPT = 2 ]; then echo $RANK of $WORLD_SIZE; elif [ $RANK = 3 ]; then exit 5; else exec sleep 600; fi`
+const script = `if [ $CLUSTERENV_ATTEMPT = 2 ]; then echo $DATA_SHARD; elif [ $RANK = 3 ]; then exit 5; else exec sleep 600; fi`
 
 func wantRanks(t *testing.T, cmd *exec.Cmd) {
 	t.Helper()
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
-	want := []string{"[0] 0 of 4\n", "[1] 1 of 4\n", "[2] 2 of 4\n", "[3] 3 of 4\n"}
+	want := []string{"[0] 0-of-4\n", "[1] 1-of-4\n", "[2] 2-of-4\n", "[3] 3-of-4\n"}
 	if got := slices.Sorted(strings.Lines(string(out))); err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v\n%s", got, err, &stderr)
 	}

@@ -1,0 +1,177 @@
+// Package proc finds, signals and cleans up the processes that ranks start.
+// Where there is no /proc it knows them only by their process groups.
+package proc
+
+import (
+	"bytes"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// A Process is a live process, as /proc described it at one moment.
+type Process struct {
+	PID      int
+	Name     string
+	Stopped  bool // by a signal or a debugger
+	Children []*Process
+
+	parent, session  int
+	started, cpuTime uint64 // in clock ticks
+	ignored, caught  uint64 // sets of the standard signals
+}
+
+// A table holds processes by id. It leaves out zombies, which stay for ever in
+// a container whose first process reaps nobody.
+type table map[int]*Process
+
+// readTable returns an empty table where /proc is absent or describes another
+// PID namespace.
+func readTable() table {
+	t := table{}
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return t
+	}
+	dir, err := os.Open("/proc")
+	if err != nil {
+		return t
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0)
+	var all []*Process
+	buf := make([]byte, 2048)
+	for _, name := range names {
+		if pid, err := strconv.Atoi(name); err == nil {
+			if p := parseStat(pid, readInto(buf, "/proc/"+name+"/stat")); p != nil {
+				t[pid], all = p, append(all, p)
+			}
+		}
+	}
+	for _, p := range all {
+		if parent := t[p.parent]; parent != nil {
+			parent.Children = append(parent.Children, p)
+		}
+	}
+	return t
+}
+
+// readInto reads a short file in three system calls. The whole table is read
+// between a failure and the restart.
+func readInto(buf []byte, name string) []byte {
+	fd, err := syscall.Open(name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer syscall.Close(fd)
+	n, _ := syscall.Read(fd, buf)
+	return buf[:max(n, 0)]
+}
+
+func parseStat(pid int, stat []byte) *Process {
+	open, end := bytes.IndexByte(stat, '('), bytes.LastIndexByte(stat, ')') // the name may hold anything
+	fields := strings.Fields(string(stat[end+1:]))
+	if open < 0 || end < open || len(fields) < 32 {
+		return nil
+	}
+	field := func(n int) uint64 { // numbered as in proc(5)
+		value, _ := strconv.ParseUint(fields[n-3], 10, 64)
+		return value
+	}
+	state, threads := fields[0], field(20)
+	if (state == "Z" || state == "X") && threads <= 1 {
+		return nil
+	}
+	return &Process{
+		PID: pid, Name: string(stat[open+1 : end]), Stopped: state == "T" || state == "t",
+		parent: int(field(4)), session: int(field(6)), started: field(22),
+		cpuTime: field(14) + field(15) + field(16) + field(17), ignored: field(33), caught: field(34),
+	}
+}
+
+// ancestors returns pid, the processes above it, and the first process.
+func (t table) ancestors(pid int) []int {
+	pids := []int{1}
+	for p := t[pid]; p != nil && !slices.Contains(pids, p.PID); p = t[p.parent] {
+		pids = append(pids, p.PID)
+	}
+	return pids
+}
+
+// Tree returns p and its descendants, parents first.
+func (p *Process) Tree() []*Process {
+	tree := []*Process{p}
+	for i := 0; i < len(tree); i++ {
+		tree = append(tree, tree[i].Children...)
+	}
+	return tree
+}
+
+// Path returns the name of one of p's files in /proc.
+func (p *Process) Path(name string) string { return "/proc/" + strconv.Itoa(p.PID) + "/" + name }
+
+// Read returns one of p's files in /proc, or "".
+func (p *Process) Read(name string) string {
+	text, _ := os.ReadFile(p.Path(name))
+	return string(text)
+}
+
+// Catches reports whether p has a handler for sig, which may be a real-time signal.
+func (p *Process) Catches(sig syscall.Signal) bool {
+	if sig < 32 {
+		return has(p.caught, sig)
+	}
+	set, _ := strconv.ParseUint(fieldOf(p.Read("status"), "SigCgt:"), 16, 64)
+	return has(set, sig)
+}
+
+// Work returns a number that changes when p computes, reads or writes.
+func (p *Process) Work() uint64 {
+	io := p.Read("io")
+	read, _ := strconv.ParseUint(fieldOf(io, "rchar:"), 10, 64)
+	written, _ := strconv.ParseUint(fieldOf(io, "wchar:"), 10, 64)
+	return uint64(p.PID) + p.cpuTime + read + written
+}
+
+// Signal sends sig to p, which may have ended.
+func (p *Process) Signal(sig syscall.Signal) { _ = syscall.Kill(p.PID, sig) }
+
+// Recipients returns the processes of p's tree that should get a signal meant
+// for p. A program that handles the signal answers for its children, as a
+// trainer does for its data loaders. One that does not is about to die, and a
+// shell runs no trap until the command that it waits for has ended.
+func (p *Process) Recipients(sig syscall.Signal) []*Process {
+	recipients := []*Process{p}
+	for _, child := range p.Children {
+		// A script that traps a signal and runs a command with & passes it on by itself.
+		// Such a command starts with SIGQUIT ignored. All shells catch SIGINT.
+		background := has(child.ignored, syscall.SIGQUIT) && sig != syscall.SIGINT
+		if !p.Catches(sig) || IsShell(p.program()) && !background {
+			recipients = append(recipients, child.Recipients(sig)...)
+		}
+	}
+	return recipients
+}
+
+// program returns the file that p runs. For a script, Name is the script's.
+func (p *Process) program() string {
+	if file, err := os.Readlink(p.Path("exe")); err == nil {
+		return file
+	}
+	return p.Name
+}
+
+// IsShell reports whether a program, by its name or path, is a shell.
+func IsShell(program string) bool {
+	name := program[strings.LastIndexByte(program, '/')+1:]
+	return slices.Contains([]string{"sh", "bash", "dash", "ash", "busybox", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"}, name)
+}
+
+func has(set uint64, sig syscall.Signal) bool { return set>>(sig-1)&1 != 0 }
+
+func fieldOf(text, label string) string {
+	_, rest, _ := strings.Cut(text, label)
+	line, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(line)
+}

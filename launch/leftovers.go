@@ -1,0 +1,187 @@
+package launch
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/clusterenv/sdk/launch/internal/evidence"
+	"github.com/clusterenv/sdk/launch/internal/proc"
+)
+
+const (
+	// flushTime is how long what any rank leaves behind, such as a tee on its
+	// output, has to finish by itself.
+	flushTime     = time.Second
+	defaultLinger = 10 * time.Minute
+	// unkillableAfter is as long as Slurm waits for a process to die of SIGKILL.
+	unkillableAfter = time.Minute
+	slowestSweep    = 200 * time.Millisecond
+)
+
+// A lingering follows the processes that are left once all ranks have exited.
+type lingering struct {
+	since, active time.Time
+	work          uint64
+	announced     bool
+}
+
+// clear runs until no process of the attempt is left. It stops and kills them as their time comes.
+func (s *rankSet) clear() {
+	defer s.node.wake()
+	var l lingering
+	for pause, empty := evidence.OOMInterval, 0; ; {
+		if awaitFor(s.changed, pause) {
+			pause = time.Millisecond
+		} else if pause == evidence.OOMInterval {
+			s.node.oom.Recent()
+		}
+		s.mu.Lock()
+		if s.deadline.IsZero() && !slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.exit != nil && !r.cleared }) && s.running > 0 {
+			s.mu.Unlock()
+			pause = evidence.OOMInterval
+			continue
+		}
+		left, some := s.sweep()
+		var event *Event
+		switch {
+		case !s.killed.IsZero() && time.Since(s.killed) > unkillableAfter:
+			s.done, s.unkillable = true, true
+		case s.running > 0:
+		case !some:
+			// A process that forked and exited during one look would hide its child.
+			empty++
+			s.done = empty > 1 || s.failed
+		case s.deadline.IsZero():
+			empty, event = 0, s.linger(&l, left)
+		}
+		done := s.done
+		s.mu.Unlock()
+		if event != nil {
+			s.node.observe(*event)
+		}
+		if done {
+			return
+		}
+		pause = min(pause+pause/2, slowestSweep)
+	}
+}
+
+// sweep signals the processes whose time has come, and returns the trees of all
+// that were alive. Without /proc it can only tell whether there are some.
+func (s *rankSet) sweep() (left []*proc.Process, some bool) {
+	now := time.Now()
+	trees, known := s.processes()
+	left = slices.Concat(slices.Collect(maps.Values(trees))...)
+	if !s.deadline.IsZero() && !now.Before(s.deadline) {
+		if s.killed.IsZero() {
+			s.killed = now
+		}
+		s.signalGroupsLocked(syscall.SIGKILL)
+		for _, root := range left {
+			for _, p := range root.Tree() {
+				p.Signal(syscall.SIGKILL)
+			}
+		}
+	}
+	var lastExit time.Time
+	for _, r := range s.ranks {
+		if r.exit != nil && r.exit.at.After(lastExit) {
+			lastExit = r.exit.at
+		}
+		if r.cleared || r.exit == nil {
+			continue
+		}
+		inGroup := syscall.Kill(-r.pid, 0) == nil
+		if len(trees[r.pid]) == 0 && (!inGroup || known && r.looks > 0 || !s.killed.IsZero()) {
+			r.cleared = true
+			s.node.guard.Forget(r.pid)
+			continue
+		}
+		if r.looks++; len(trees[r.pid]) > 0 {
+			r.looks = 0
+		}
+		some = true
+		if now.Sub(r.exit.at) >= flushTime && (r.exit.status != 0 || !s.deadline.IsZero()) {
+			if s.askToEnd(trees[r.pid]); !known && !s.asked[r.pid] {
+				s.asked[r.pid] = true
+				_ = syscall.Kill(-r.pid, syscall.SIGTERM)
+			}
+		}
+	}
+	if s.running == 0 && !s.deadline.IsZero() && now.Sub(lastExit) >= flushTime {
+		s.askToEnd(trees[0])
+	}
+	return left, some || len(left) > 0
+}
+
+// askToEnd sends SIGTERM to the trees that have had no such signal.
+func (s *rankSet) askToEnd(roots []*proc.Process) {
+	for _, root := range roots {
+		if s.asked[root.PID] {
+			continue
+		}
+		for _, p := range root.Recipients(syscall.SIGTERM) {
+			s.asked[p.PID] = true
+			p.Signal(syscall.SIGTERM)
+		}
+	}
+}
+
+// linger waits on what the ranks have left, which may be writing a checkpoint. It
+// returns an event to observe, or nil.
+func (s *rankSet) linger(l *lingering, left []*proc.Process) *Event {
+	now, job := time.Now(), s.node.job
+	var work uint64
+	for _, root := range left {
+		for _, p := range root.Tree() {
+			work += p.Work()
+		}
+	}
+	if l.since.IsZero() {
+		l.since, l.active = now, now
+	}
+	if work != l.work {
+		l.work, l.active = work, now
+	}
+	switch waited := now.Sub(l.since); {
+	case waited < flushTime:
+	case job.Linger < 0 || !s.killed.IsZero():
+		s.stopLocked()
+	case job.Linger == 0 && now.Sub(l.active) > job.Grace:
+		s.stopLeftoversLocked(fmt.Sprintf("after it had been idle for %v", job.Grace))
+	case waited > cmp.Or(job.Linger, defaultLinger):
+		s.stopLeftoversLocked(fmt.Sprintf("after %v", cmp.Or(job.Linger, defaultLinger)))
+	case !l.announced && len(left) > 0:
+		l.announced = true
+		return &Event{Type: Lingering, Attempt: s.attempt, PID: left[0].PID, Command: left[0].Name}
+	}
+	return nil
+}
+
+// stopLeftoversLocked fails the job, since what the ranks left may not have finished its work.
+func (s *rankSet) stopLeftoversLocked(when string) {
+	f := finding{Final: true, at: time.Now(), ExitError: ExitError{Kind: KindExit, Rank: noRank, Host: s.node.host, Status: 1}}
+	trees, known := s.processes()
+	var names []string
+	for _, session := range slices.Sorted(maps.Keys(trees)) {
+		for _, p := range trees[session] {
+			names = append(names, fmt.Sprintf("%s (process %d)", evidence.Printable(p.Name), p.PID))
+		}
+		if i := slices.IndexFunc(s.ranks, func(r *rank) bool { return r.pid == session }); i >= 0 && len(trees) == 1 {
+			f.Rank = s.ranks[i].info.Rank
+		}
+	}
+	if known && len(names) == 0 {
+		return
+	}
+	const shown = 8
+	f.Detail = "left running: " + cmp.Or(strings.Join(names[:min(len(names), shown)], ", "), "a process that there is no /proc to name")
+	f.Reason = "left a process behind, which was stopped " + when + "; have the rank wait for it or end it, or set --linger"
+	s.addLocked(f, false)
+	s.stopLocked()
+}

@@ -1,0 +1,87 @@
+package launch
+
+import (
+	"errors"
+	"math/rand/v2"
+	"net"
+	"runtime"
+	"slices"
+	"strconv"
+	"syscall"
+)
+
+// Detection derives ports from this range, which is above Linux's ephemeral ports.
+const firstDerivedPort, lastPort = 61440, 65535
+
+// A portChooser picks the ports on which rank 0 may listen.
+type portChooser struct {
+	used []int
+	lock net.Listener
+}
+
+// choose returns the job's own port for the first attempt, unless detection
+// derived it and it is taken. Otherwise it returns a free port that no attempt has
+// had: above the last if that was the user's, since a firewall may allow few.
+func (c *portChooser) choose(own, last int) int {
+	c.release()
+	derived := own >= firstDerivedPort
+	port := own
+	c.used = append(c.used, last)
+	if last == 0 && (!derived || c.take(own)) {
+		return own
+	}
+	for try := 1; try <= 256; try++ {
+		if port = max(own, last) + try; derived {
+			port = firstDerivedPort + rand.IntN(lastPort+1-firstDerivedPort)
+		}
+		if port != own && !slices.Contains(c.used, port) && c.take(port) {
+			break
+		}
+	}
+	return port
+}
+
+// take reports whether a port is free, and keeps other launchers from taking it
+// in the seconds before rank 0 listens. The lock is an abstract socket, which
+// belongs to the network namespace as the port does.
+func (c *portChooser) take(port int) bool {
+	if runtime.GOOS == "linux" {
+		lock, err := net.Listen("unix", "@clusterenv-port-"+strconv.Itoa(port))
+		if isInUse(err) {
+			return false
+		}
+		c.lock = lock
+	}
+	if !canBind(port) {
+		c.release()
+		return false
+	}
+	return true
+}
+
+func (c *portChooser) release() {
+	if c.lock != nil {
+		c.lock.Close()
+		c.lock = nil
+	}
+}
+
+// canBind binds a port without listening, so that nobody can connect meanwhile.
+func canBind(port int) bool {
+	syscall.ForkLock.RLock() // a child would keep it bound
+	defer syscall.ForkLock.RUnlock()
+	for family, addr := range map[int]syscall.Sockaddr{
+		syscall.AF_INET: &syscall.SockaddrInet4{Port: port}, syscall.AF_INET6: &syscall.SockaddrInet6{Port: port},
+	} {
+		if fd, err := syscall.Socket(family, syscall.SOCK_STREAM, 0); err == nil {
+			err = syscall.Bind(fd, addr)
+			syscall.Close(fd)
+			if isInUse(err) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func isInUse(err error) bool { return errors.Is(err, syscall.EADDRINUSE) }

@@ -1,0 +1,294 @@
+package launch
+
+import (
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/clusterenv/sdk/launch/internal/proc"
+	"github.com/clusterenv/sdk/launch/internal/stacks"
+)
+
+// noRanksRunning is the silence of a node that has no rank to be silent.
+const noRanksRunning = math.MinInt64
+
+// A rankSet is one launcher's ranks in one attempt.
+type rankSet struct {
+	node    *node
+	attempt int
+	ranks   []*rank
+	writes  atomic.Int64 // of output, by any of them
+	changed chan struct{}
+
+	// These belong to the supervisor.
+	silent     time.Duration
+	lastWrites int64
+	lastStatus time.Time
+
+	mu         sync.Mutex
+	begun      bool
+	running    int
+	failures   []finding
+	successes  []finding
+	failed     bool         // the job must stop
+	probed     bool         // for stacks, of which a Go rank dies
+	warned     bool         // the ranks have a signal coming that asks them to end
+	asked      map[int]bool // the processes that have had one
+	deadline   time.Time    // of the grace period, once that has begun
+	killed     time.Time
+	done       bool // no process is left
+	unkillable bool // but for one that SIGKILL does not end
+}
+
+func newRankSet(n *node, attempt int) *rankSet {
+	return &rankSet{node: n, attempt: attempt, changed: make(chan struct{}, 1), asked: map[int]bool{}, lastStatus: time.Now()}
+}
+
+// begin follows the ranks, once all have been started.
+func (s *rankSet) begin() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.ranks {
+		if r.pid != 0 {
+			s.running++
+			go s.wait(r)
+		}
+	}
+	if s.begun = true; s.failed {
+		s.stopLocked()
+	}
+	if s.done = s.running == 0; !s.done {
+		go s.clear()
+	}
+}
+
+func (s *rankSet) wait(r *rank) {
+	e := exitOf(r.cmd.Wait())
+	s.mu.Lock()
+	stopped, killed := !s.deadline.IsZero() || s.probed, !s.killed.IsZero()
+	r.exit = &e
+	s.mu.Unlock()
+
+	r.sync()
+	f, failed := s.node.explain(r, e, stopped, killed)
+	if failed {
+		s.add(f, f.standing == primary && !s.node.job.KeepGoing)
+	}
+	s.node.observe(Event{Type: RankExited, Attempt: s.attempt, Rank: r.info.Rank, PID: r.pid, Status: e.status})
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e.status == 0 && !stopped {
+		s.successes = append(s.successes, finding{at: e.at, ExitError: ExitError{
+			Kind: KindExit, Rank: r.info.Rank, Host: s.node.host, Reason: "exited with status 0 while its peers needed it",
+		}})
+	}
+	s.running--
+	notify(s.changed)
+}
+
+// add records a finding. If it is fatal the job stops, here at once.
+func (s *rankSet) add(f finding, fatal bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.addLocked(f, fatal)
+}
+
+func (s *rankSet) addLocked(f finding, fatal bool) {
+	s.failures = append(s.failures, f)
+	if s.failed = s.failed || fatal; fatal && s.begun {
+		s.stopLocked()
+	}
+	s.node.wake()
+}
+
+func (s *rankSet) outcome() (failures, successes []finding) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.failures), slices.Clone(s.successes)
+}
+
+// status returns this node's part of the job's status.
+func (s *rankSet) status() status {
+	// Time in which this process was suspended, or its reader held up the ranks, is no silence.
+	s.silent += min(time.Since(s.lastStatus), time.Second)
+	s.lastStatus = time.Now()
+	_, blocked := s.node.outputProgress()
+	if writes := s.writes.Load(); writes != s.lastWrites || blocked {
+		s.lastWrites, s.silent = writes, 0
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	st := status{busy: flag(!s.done), stopping: flag(s.failed), silence: -int64(s.silent)}
+	if s.running == 0 {
+		st[silence] = noRanksRunning
+	}
+	for _, f := range s.failures {
+		if f.standing >= victimOfSocket && !s.node.job.KeepGoing {
+			st[victimAge] = max(st[victimAge], int64(time.Since(f.exited)))
+			st[timedOut] |= flag(f.standing == victimOfTimeout)
+		}
+	}
+	return st
+}
+
+// processes returns the trees of the ranks' live processes, by session. Known is
+// false where there is no /proc.
+func (s *rankSet) processes() (trees map[int][]*proc.Process, known bool) {
+	var sessions []int
+	for _, r := range s.ranks {
+		if !r.cleared {
+			sessions = append(sessions, r.pid)
+		}
+	}
+	return s.node.guard.Descendants(sessions)
+}
+
+// signalGroups sends a signal to all processes in the ranks' groups.
+func (s *rankSet) signalGroups(sig syscall.Signal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if sig == syscall.SIGWINCH {
+		for _, r := range s.ranks {
+			for _, pipe := range r.pipes {
+				pipe.Resize()
+			}
+		}
+	}
+	s.signalGroupsLocked(sig)
+}
+
+func (s *rankSet) signalGroupsLocked(sig syscall.Signal) {
+	for _, r := range s.ranks {
+		if !r.cleared {
+			_ = syscall.Kill(-r.pid, sig) // it may have just emptied
+		}
+	}
+}
+
+// expectEnd keeps stop from adding a SIGTERM, which would break into the ranks' handlers.
+func (s *rankSet) expectEnd() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.warned = true
+}
+
+// signal passes a signal on to the ranks, or notes that they have it already.
+func (s *rankSet) signal(sig syscall.Signal, delivered bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.warned = s.warned || asksToEnd(sig)
+	switch {
+	case s.done:
+	case s.running == 0 && s.deadline.IsZero() && asksToEnd(sig):
+		s.stopLeftoversLocked("when the job got " + signalName(sig))
+	case sig == syscall.SIGKILL:
+		// The ranks' deaths are the cause, so the job does not count as stopping yet.
+		s.killed = time.Now()
+		s.signalGroupsLocked(sig)
+	default:
+		s.signalLocked(sig, delivered)
+	}
+}
+
+func (s *rankSet) signalLocked(sig syscall.Signal, delivered bool) {
+	trees, known := s.processes()
+	if !known && !delivered {
+		s.signalGroupsLocked(sig)
+	}
+	for _, r := range s.ranks {
+		for _, root := range trees[r.pid] {
+			recipients := root.Tree()
+			if !delivered {
+				if root.PID != r.pid { // see clear
+					continue
+				}
+				recipients = root.Recipients(sig)
+			}
+			for _, p := range recipients {
+				if s.asked[p.PID] = s.asked[p.PID] || asksToEnd(sig); !delivered {
+					p.Signal(sig)
+				}
+			}
+		}
+	}
+}
+
+// stop begins the grace period, if it has not begun.
+func (s *rankSet) stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopLocked()
+}
+
+func (s *rankSet) stopLocked() {
+	if !s.deadline.IsZero() || s.done {
+		return
+	}
+	s.deadline = time.Now().Add(s.node.job.Grace)
+	if !s.warned && slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.exit == nil }) {
+		s.signalLocked(syscall.SIGTERM, false)
+	}
+	s.signalGroupsLocked(syscall.SIGCONT)
+	notify(s.changed)
+}
+
+// kill ends the grace period.
+func (s *rankSet) kill() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.deadline = time.Now()
+	notify(s.changed)
+}
+
+// stacks returns the stacks of the ranks that still run or that failed while
+// waiting. It calls barrier once, on every node, before any rank is harmed.
+func (s *rankSet) stacks(holder int, barrier func() error) ([]stacks.Group, error) {
+	var groups []stacks.Group
+	var live []*rank
+	var roots []*proc.Process
+	s.mu.Lock()
+	trees, _ := s.processes()
+	for _, r := range s.ranks {
+		add := func(stack stacks.Stack) {
+			groups = append(groups, stacks.NewGroup(stack, r.info.Rank, s.node.host, holder))
+		}
+		switch i := slices.IndexFunc(trees[r.pid], func(p *proc.Process) bool { return p.PID == r.pid }); {
+		case i >= 0:
+			live, roots = append(live, r), append(roots, trees[r.pid][i])
+		case r.exit == nil:
+			add(stacks.Stack{Text: "no stack, since /proc does not show it"})
+		case r.exit.status == 0:
+			add(stacks.Stack{Text: "has exited with status 0"})
+		default:
+			add(stacks.Stack{Text: "has failed, and blames a peer", Waiting: true})
+		}
+	}
+	s.mu.Unlock()
+
+	found := make([]stacks.Stack, len(live))
+	each := func(ask func(i int, probe *stacks.Probe) stacks.Stack) {
+		var asking sync.WaitGroup
+		for i, r := range live {
+			asking.Go(func() { found[i] = ask(i, r.probe) })
+		}
+		asking.Wait()
+	}
+	each(func(i int, probe *stacks.Probe) stacks.Stack { return probe.Begin(roots[i]) })
+	err := barrier()
+	s.mu.Lock()
+	s.probed = true
+	s.mu.Unlock()
+	each(func(i int, probe *stacks.Probe) stacks.Stack { return probe.Finish(found[i]) })
+	for i, r := range live {
+		if hookErr := s.node.environ.hookErr; hookErr != nil && found[i].FromKernel {
+			found[i].Text += "\nPython cannot be asked: " + hookErr.Error()
+		}
+		groups = append(groups, stacks.NewGroup(found[i], r.info.Rank, s.node.host, holder))
+	}
+	return stacks.Merge(groups), err
+}

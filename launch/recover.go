@@ -1,0 +1,91 @@
+package launch
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// Where there are spares, a launcher that loses a working node kills its ranks
+	// after fenceDelay unless it has found itself in the majority. The majority
+	// starts nothing for takeoverDelay, which covers a heartbeat's difference in
+	// when the two sides notice. So a cut network never has two worlds at once.
+	fenceDelay    = 500 * time.Millisecond
+	takeoverDelay = 1250 * time.Millisecond
+)
+
+// recover goes on after the launchers' communicator has failed. An error means
+// that it has failed again.
+func (s *supervisor) recover(failure error) error {
+	w, noticed := s.world, time.Now()
+	culprit, what := w.blame(failure)
+	idle := culprit >= 0 && culprit != w.self() && slotOf(s.Slots, culprit) < 0
+	stopFence := func() bool { return false }
+	if !idle && s.ranks != nil && !s.policy.KeepGoing {
+		s.ranks.stop()
+		if s.policy.Spares > 0 {
+			stopFence = time.AfterFunc(fenceDelay, s.ranks.kill).Stop
+		}
+	}
+
+	before := w.members
+	if err := w.shrink(s.ctx); err != nil {
+		if idle && len(before) == 2 { // the spare has no majority either
+			return nil
+		}
+		s.isolated = s.nodeFault(culprit, KindLost, what)
+		if s.policy.Spares > 0 {
+			s.isolated.Detail += "\nno spare can take over from here: " + err.Error()
+		}
+		s.noteLoss(s.isolated, noticed, s.policy.Spares > 0)
+		return nil
+	}
+	stopFence()
+	err := s.catchUp()
+	s.noteLosses(before, culprit, what, noticed)
+	return err
+}
+
+// catchUp takes the step that other launchers took as the communicator failed, if any did.
+func (s *supervisor) catchUp() error {
+	steps, err := allGather(s.ctx, s.world, s.Step)
+	if err != nil || slices.Min(steps) == slices.Max(steps) {
+		return err
+	}
+	next, err := broadcast(s.ctx, s.world, s.progress, s.world.members[slices.Index(steps, slices.Max(steps))])
+	if err == nil && next.Step > s.Step {
+		s.advance(next)
+	}
+	return err
+}
+
+// noteLosses records the launchers that were members before, and are no longer.
+func (s *supervisor) noteLosses(before []int, culprit int, what string, noticed time.Time) {
+	for _, id := range before {
+		if s.world.has(id) {
+			continue
+		}
+		s.losses[id] = s.nodeFault(id, KindLost, "was lost")
+		at := noticed
+		if id == culprit {
+			s.losses[id], at = s.nodeFault(id, KindLost, what), noticed.Add(-time.Millisecond)
+		}
+		if slotOf(s.Slots, id) >= 0 {
+			s.notBefore = noticed.Add(takeoverDelay)
+			s.noteLoss(s.losses[id], at, false)
+		}
+	}
+}
+
+// noteLoss makes a lost node a cause of the running attempt's failure. With fence
+// set, other launchers may be about to start the job again.
+func (s *supervisor) noteLoss(loss *ExitError, noticed time.Time, fence bool) {
+	if s.ranks == nil {
+		return
+	}
+	// The node's peers may have noticed a moment before its launcher's did.
+	s.ranks.add(finding{ExitError: *loss, at: noticed.Add(-time.Second)}, fence || !s.policy.KeepGoing)
+	if fence {
+		time.AfterFunc(time.Until(noticed.Add(fenceDelay)), s.ranks.kill)
+	}
+}
