@@ -1,0 +1,154 @@
+package network
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+const (
+	fullRate  = 1000.0
+	maxRounds = 2 + 4 + retests
+)
+
+// A cluster is a simulated network.
+type cluster struct {
+	hosts     int
+	out, in   map[int]float64 // where a host is not at fullRate
+	hostState map[int]State
+	pathState map[pair]State
+	pathRate  map[pair]float64
+	busy      bool // CPUs hold transfers back at random, and a first try may time out
+	minRate   float64
+
+	mu    sync.Mutex
+	tried map[pair]bool
+}
+
+func (c *cluster) Paths(_ context.Context, from int, to []int) []State {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	states := make([]State, len(to))
+	for i, host := range to {
+		p := pairOf(from, host)
+		states[i] = cmp.Or(c.hostState[from], c.hostState[host], c.pathState[p])
+		if c.busy && !c.tried[p] && rand.N(50) == 0 {
+			c.tried[p], states[i] = true, Unreachable
+		}
+	}
+	return states
+}
+
+func (c *cluster) Speed(_ context.Context, from, to int, _ bool) (Speed, bool) {
+	rate := min(cmp.Or(c.out[from], fullRate), cmp.Or(c.in[to], fullRate), cmp.Or(c.pathRate[pairOf(from, to)], fullRate))
+	if c.busy {
+		return Speed{Rate: min(rate, fullRate*(0.05+rand.Float64())), Ceiling: rate}, true
+	}
+	return Speed{Rate: rate, Ceiling: rate}, true
+}
+
+func (c *cluster) examine() (Result, string) {
+	c.tried = map[pair]bool{}
+	r := Examine(context.Background(), c.hosts, c, Options{MinRate: c.minRate, Parallel: 8})
+	var faults []string
+	for _, f := range r.Faults {
+		faults = append(faults, fmt.Sprint(f.State, f.Hosts))
+	}
+	slices.Sort(faults)
+	return r, fmt.Sprint(faults)
+}
+
+func TestPlantedFaults(t *testing.T) {
+	type rates = map[int]float64
+	sizes := []int{4, 5, 6, 64, 1000}
+	if testing.Short() {
+		sizes = sizes[:4]
+	}
+	for _, hosts := range sizes {
+		for name, tc := range map[string]struct {
+			*cluster
+			want string
+		}{
+			"healthy":             {&cluster{}, "[]"},
+			"healthy but busy":    {&cluster{busy: true}, "[]"},
+			"just over half":      {&cluster{out: rates{2: 510}}, "[]"},
+			"just under half":     {&cluster{out: rates{2: 490}, in: rates{2: 490}}, "[slow[2]]"},
+			"slow to send":        {&cluster{out: rates{0: 100}}, "[slow[0]]"},
+			"slow to receive":     {&cluster{in: rates{3: 100}}, "[slow[3]]"},
+			"two slow neighbours": {&cluster{out: rates{1: 300, 2: 1}, in: rates{1: 300, 2: 1}}, "[slow[1] slow[2]]"},
+			"either side of one":  {&cluster{out: rates{1: 300, 3: 300}, in: rates{1: 300, 3: 300}}, "[slow[1] slow[3]]"},
+			"a slow path":         {&cluster{pathRate: map[pair]float64{{1, 2}: 100}}, "[slow[1 2]]"},
+			"cut off":             {&cluster{hostState: map[int]State{0: Unreachable}}, "[unreachable[0]]"},
+			"a cut path":          {&cluster{pathState: map[pair]State{{1, 3}: Unreachable}}, "[unreachable[1 3]]"},
+			"two cut paths":       {&cluster{pathState: map[pair]State{{1, 3}: Unreachable, {0, 3}: Unreachable}}, "[unreachable[3]]"},
+			"two black holes":     {&cluster{hostState: map[int]State{1: DropsLarge, 2: DropsLarge}}, "[drops large[1] drops large[2]]"},
+			"stalled and slow":    {&cluster{hostState: map[int]State{1: Stalls}, out: rates{2: 9}}, "[slow[2] stalls[1]]"},
+			"one below minimum":   {&cluster{out: rates{2: 700}, minRate: 800}, "[below minimum[2]]"},
+		} {
+			tc.hosts = hosts
+			if r, got := tc.examine(); got != tc.want || r.Rounds > maxRounds || r.Paths != hosts*(hosts-1)/2 {
+				t.Errorf("%s among %d: got %s from %d paths in %d rounds, want %s", name, hosts, got, r.Paths, r.Rounds, tc.want)
+			}
+		}
+	}
+}
+
+func TestWhenAllAreAlike(t *testing.T) {
+	if r, _ := (&cluster{hosts: 7, minRate: 2 * fullRate}).examine(); len(r.Faults) != 7 || r.Faults[0].State != BelowMinimum {
+		t.Errorf("below the minimum, the faults are %v", r.Faults)
+	}
+	all := map[int]State{0: DropsLarge, 1: DropsLarge, 2: DropsLarge}
+	if r, got := (&cluster{hosts: 3, hostState: all}).examine(); r.Everywhere != DropsLarge || got != "[]" {
+		t.Errorf("with no good path, got %q and %s", r.Everywhere, got)
+	}
+	if _, got := (&cluster{hosts: 2, hostState: all}).examine(); got != "[drops large[0 1]]" {
+		t.Errorf("between two, got %s", got)
+	}
+}
+
+func TestExactlyTheSlowHostsAreNamed(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		c := &cluster{hosts: rapid.IntRange(3, 60).Draw(t, "hosts"), out: map[int]float64{}}
+		c.in = c.out
+		want := []string{}
+		for _, host := range rapid.SliceOfNDistinct(rapid.IntRange(0, c.hosts-1), 0, max(1, 2*c.hosts/5), rapid.ID).Draw(t, "slow") {
+			c.out[host], want = rapid.Float64Range(1, 499).Draw(t, "rate"), append(want, fmt.Sprintf("slow[%d]", host))
+		}
+		slices.Sort(want)
+		if r, got := c.examine(); got != fmt.Sprint(want) || r.Rounds > maxRounds {
+			t.Fatalf("got %s in %d rounds, want %s", got, r.Rounds, want)
+		}
+	})
+}
+
+func TestFirstRoundsCoverTheRing(t *testing.T) {
+	for n := 2; n < 40; n++ {
+		seen := map[pair]bool{}
+		for _, round := range firstRounds(n) {
+			busy := map[int]bool{}
+			for _, p := range round {
+				if busy[p[0]] || busy[p[1]] || seen[p] {
+					t.Fatalf("among %d, %v is repeated or shares a host in %v", n, p, round)
+				}
+				busy[p[0]], busy[p[1]], seen[p] = true, true, true
+			}
+		}
+		for i := range n {
+			if !seen[pairOf(i, (i+1)%n)] {
+				t.Errorf("among %d, the link after %d is not measured", n, i)
+			}
+		}
+	}
+}
+
+func TestLargeJobsTryABoundedNumberOfPaths(t *testing.T) {
+	if to := targets(99_999, 100_000); len(to) != nearest+7 || to[0] != 0 || to[len(to)-1] != 32767 {
+		t.Errorf("a host tries %d others, from %d to %d", len(to), to[0], to[len(to)-1])
+	}
+}
