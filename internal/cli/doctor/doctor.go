@@ -1,46 +1,69 @@
-// Package doctor examines a whole job and reports on it once.
+// Package doctor examines a whole job, reports on it once, and names the hosts to exclude.
 //
-// Every rank collects facts about itself and takes part in the measurements.
-// Rank 0 gathers the facts, compares them and draws the findings, each with
-// its remedy. Secrets are removed before a rank's facts leave it.
+// Every rank collects facts about itself and checks in with the leader, which is
+// rank 0 unless that is lost. The leader has the hosts test the network in pairs,
+// and if it is whole, has all ranks join the engine and check an allreduce. It
+// reports whatever it has learnt by the time limit. Secrets are removed before a
+// rank's facts leave it.
 package doctor
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"sync"
 	"time"
 
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/detectors"
-	"github.com/clusterenv/sdk/internal/cli/bench"
+	"github.com/clusterenv/sdk/internal/auth"
+	"github.com/clusterenv/sdk/internal/cli/doctor/agent"
+	"github.com/clusterenv/sdk/internal/cli/doctor/problem"
+	"github.com/clusterenv/sdk/internal/cli/secrets"
+	"github.com/clusterenv/sdk/internal/control/socket"
+	"github.com/clusterenv/sdk/internal/settings"
 	"github.com/clusterenv/sdk/nccltune"
 )
 
-// A Config holds what one rank knows before the examination.
+// A Config says how to examine. Its limits and Checks must be the same on all ranks.
 type Config struct {
-	Info detectors.ClusterInfo
-	// Plan is this rank's tuning plan, unless PlanErr says why it has none.
-	Plan    nccltune.Plan
-	PlanErr error
+	// TimeLimit counts from Start. If it is 0, it follows from CLUSTERENV_TIMEOUT.
+	Start     time.Time
+	TimeLimit time.Duration
+	// Strict makes warnings fail too.
+	Strict bool
+	// MinBandwidth is the speed, in bytes a second, below which a link is an error.
+	MinBandwidth float64
+	// Root is the directory that has sys, dev and proc.
+	Root string
 	// Environ is the environment, in the form of os.Environ, before tuning.
 	Environ []string
 	// Version is that of the command.
 	Version string
-	// Checks run in order. All ranks must have the same ones.
-	Checks []Check
-	// Progress, if set, is told of each step as it starts.
+	Log     *slog.Logger
+
+	// Detect finds the job. If offline is set it must talk to nobody.
+	Detect func(ctx context.Context, offline bool) (detectors.ClusterInfo, error)
+	// Plan makes and applies the rank's tuning plan.
+	Plan func(detectors.ClusterInfo) (nccltune.Plan, error)
+	// Checks returns those that run, in order, once the ranks have joined.
+	Checks func(detectors.ClusterInfo) []Check
+	// Progress is told of each step as the leader starts it.
 	Progress func(step string)
+	// Publish is given the report, on one rank, before any other rank returns.
+	Publish func(*Report) error
 }
 
 // A Check adds a section to the report.
 type Check struct {
 	// Section is the section's title, of at most 9 letters.
 	Section string
-	// Run is called on every rank, so it may use collectives. An error ends the
-	// examination with no report; whatever can be reported is a Problem.
+	// Run is called on every rank, so it may use collectives. An error is reported
+	// as a failure of the job; whatever one rank can report is a Problem.
 	Run func(context.Context, *collective.Comm) (Outcome, error)
 }
 
@@ -54,82 +77,178 @@ type Outcome struct {
 	Problems []Problem
 }
 
-// Run examines the job. Every rank of comm must call it. Rank 0 gets the
-// report, and the others nil.
-func Run(ctx context.Context, comm *collective.Comm, cfg Config) (*Report, error) {
-	progress := func(format string, args ...any) {
-		if cfg.Progress != nil {
-			cfg.Progress(fmt.Sprintf(format, args...))
-		}
-	}
-	mine := collect(cfg, comm.Peer(comm.Rank()))
+type (
+	// A Problem is something wrong, and what to do about it.
+	Problem = problem.Problem
+	// A Severity says how much a Problem matters.
+	Severity = problem.Severity
+)
 
-	progress("checking allreduce")
-	reductions, err := checkAllReduce(ctx, comm)
-	if err != nil {
-		return nil, err
-	}
-	for _, check := range cfg.Checks {
-		progress("checking %s", check.Section)
-		outcome, err := check.Run(ctx, comm)
-		if err != nil {
-			return nil, fmt.Errorf("checking %s: %w", check.Section, err)
-		}
-		mine.add(check.Section, outcome)
-	}
+// The severities.
+const (
+	Note    = problem.Note
+	Warning = problem.Warning
+	Error   = problem.Error
+)
 
-	progress("comparing hosts")
-	mine.hideSecrets(cfg.Environ)
-	all, err := gather(ctx, comm, mine)
-	if err != nil {
-		return nil, fmt.Errorf("gathering what the ranks found: %w", err)
-	}
-	links, err := measureRing(ctx, comm, all, progress)
-	if err != nil {
-		return nil, fmt.Errorf("measuring links: %w", err)
-	}
-	if comm.Rank() != 0 {
-		return nil, nil
-	}
-	return newReport(cfg.Info, all, reductions, links), nil
+func newProblem(severity Severity, remedy, format string, args ...any) Problem {
+	return Problem{Severity: severity, Text: fmt.Sprintf(format, args...), Remedy: remedy}
 }
 
-// checkAllReduce takes the engine's paths for small and for large messages.
-func checkAllReduce(ctx context.Context, comm *collective.Comm) (results []Reduction, err error) {
-	cfg := bench.Config{Op: bench.AllReduce, Sizes: []int{8, 1 << 20}, Round: 2 * time.Millisecond, Rounds: 3}
-	err = bench.Run(ctx, comm, bench.Host{Comm: comm}, cfg, func(r bench.Row) error {
-		results = append(results, Reduction{Bytes: r.Bytes, Microseconds: r.OutOfPlace.Seconds * 1e6, Wrong: r.Wrong()})
-		return nil
+var (
+	// ErrFailed is returned by the rank that has published a report that is not OK.
+	ErrFailed = errors.New("the job did not pass; see doctor's report")
+	// ErrReportedElsewhere is returned by the other ranks then.
+	ErrReportedElsewhere = errors.New("the job did not pass; another rank has the report")
+)
+
+// An examiner is one rank's part in an examination.
+type examiner struct {
+	Config
+	schedule
+	settings  settings.Settings
+	info      detectors.ClusterInfo
+	detectErr error // why info is only what offline detection could tell
+	plan      nccltune.Plan
+	proof     *auth.Proof
+	agent     *agent.Agent
+	facts     func() facts // waits until they are collected
+}
+
+func newExaminer(cfg Config) (*examiner, error) {
+	s, err := settings.Load(os.LookupEnv, settings.Overrides{Log: cfg.Log})
+	return &examiner{Config: cfg, settings: s, schedule: newSchedule(cfg.Start, cfg.TimeLimit, s)}, err
+}
+
+// Run examines the job. Every rank must call it, and it returns by the time
+// limit, with nil if the job has passed. It may leave a hung check running.
+func Run(ctx context.Context, cfg Config) error {
+	e, err := newExaminer(cfg)
+	if err == nil {
+		err = e.start(ctx)
+	}
+	if err != nil {
+		return e.giveUp(ctx, err)
+	}
+	defer e.agent.Close()
+	if e.info.Rank == 0 {
+		return e.lead(ctx, e.agent.Lead())
+	}
+	return e.follow(ctx)
+}
+
+// start detects the job, begins to collect this rank's facts, and starts its agent.
+func (e *examiner) start(ctx context.Context) error {
+	if err := e.detect(ctx); err != nil {
+		return err
+	}
+	var planErr, interfaceErr, err error
+	e.plan, planErr = before(ctx, e.factsBy(), func(context.Context) (nccltune.Plan, error) { return e.Plan(e.info) })
+	if _, interfaceErr = socket.OfferedAddrs(e.settings.Interfaces); interfaceErr != nil || e.info.NumNodes == 1 {
+		e.settings.Interfaces = "" // the rank must be heard, to say so
+	}
+	e.proof, err = auth.Choose(auth.Job{
+		Launcher: e.info.Launcher, Size: e.info.WorldSize, Nodes: e.info.NumNodes,
+		Coordinator: []string{e.info.CoordinatorAddr}, NodeAddrs: e.info.NodeAddrs,
+		Settings: e.settings, Getenv: os.Getenv,
 	})
-	if errors.Is(err, bench.ErrWrong) {
-		err = nil // it is in the results
+	if err != nil {
+		return err
 	}
-	return results, err
+	e.facts = sync.OnceValue(func() facts { return e.collect(ctx, planErr, interfaceErr) })
+	go e.facts()
+	e.agent, err = agent.Start(agent.Config{
+		Info: e.info, Host: hostName(e.Environ, e.info.Launcher), Nodes: nodesOf(e.info, e.Environ),
+		Settings: e.settings, Proof: e.proof, Timeout: e.timeout, CheckInBy: e.checkInBy,
+		Facts: func(addr netip.Addr) any { return e.factsAt(addr) },
+	})
+	return err
 }
 
-// gather returns every rank's facts on rank 0.
-func gather(ctx context.Context, comm *collective.Comm, mine facts) ([]facts, error) {
-	text, err := json.Marshal(mine)
-	if err != nil {
-		return nil, err
+// detect falls back on what the variables alone tell, since the exchange between
+// the ranks fails when a host is cut off.
+func (e *examiner) detect(ctx context.Context) (err error) {
+	detect := func(by time.Time, offline bool) (detectors.ClusterInfo, error) {
+		return before(ctx, by.Add(e.margin), func(ctx context.Context) (detectors.ClusterInfo, error) {
+			ctx, cancel := context.WithDeadline(ctx, by)
+			defer cancel()
+			return e.Detect(ctx, offline)
+		})
 	}
-	longest := []int64{int64(len(text))}
-	if err := collective.AllReduce(ctx, comm, longest, longest, collective.Max); err != nil {
-		return nil, err
+	if e.info, e.detectErr = detect(e.checkInBy, false); e.detectErr == nil {
+		return nil
 	}
-	text = append(text, bytes.Repeat([]byte(" "), max(int(longest[0])-len(text), 0))...)
-	if comm.Rank() != 0 {
-		return nil, collective.Gather(ctx, comm, nil, text, 0)
+	e.info, err = detect(e.testsBy, true)
+	if err != nil || e.info.CoordinatorAddr == "" {
+		return e.detectErr
 	}
-	texts := make([]byte, comm.Size()*len(text))
-	if err := collective.Gather(ctx, comm, texts, text, 0); err != nil {
-		return nil, err
+	if later := time.Now().Add(e.timeout); later.After(e.checkInBy) {
+		e.checkInBy = later
 	}
-	all := make([]facts, comm.Size())
-	for rank := range all {
-		if err := json.Unmarshal(texts[rank*len(text):][:len(text)], &all[rank]); err != nil {
-			return nil, fmt.Errorf("from rank %d: %w", rank, err)
+	return nil
+}
+
+// giveUp reports why this rank cannot take part. Where the ranks are known only
+// rank 0 does, and the others give it time to.
+func (e *examiner) giveUp(ctx context.Context, why error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if e.info.Rank > 0 {
+		e.awaitReport(ctx)
+		return errors.New(secrets.NewRedactor(e.plan, e.Environ).Text(why.Error()))
+	}
+	r := e.newReport(nil)
+	r.add(Finding{Section: sectionJob, Problem: newProblem(Error,
+		"mend that; `clusterenv detect` shows where each value comes from", "the job cannot start: %v", why)})
+	r.skip(sectionHosts, "everything else")
+	return e.publish(r)
+}
+
+// awaitReport gives the leader a moment, since a launcher may end the job when one rank fails.
+func (e *examiner) awaitReport(ctx context.Context) {
+	select {
+	case <-time.After(min(e.timeout, time.Until(e.exitBy))):
+	case <-ctx.Done():
+	}
+}
+
+// follow serves the leader, and takes its place if that falls to this rank.
+func (e *examiner) follow(ctx context.Context) error {
+	waiting, cancel := context.WithDeadlineCause(ctx, e.exitBy, agent.ErrAbandoned)
+	defer cancel()
+	for mayLead := true; ; {
+		order, err := e.agent.Await(waiting, mayLead)
+		switch order {
+		case agent.Pass:
+			return nil
+		case agent.Fail:
+			return ErrReportedElsewhere
+		case agent.Join:
+			return e.followEngine(ctx)
+		case agent.Lead:
+			if leader := e.agent.Lead(); !leader.RankZeroAnswers(waiting) {
+				if err := e.lead(ctx, leader); !errors.Is(err, errMinority) {
+					return err
+				}
+				mayLead = false
+			}
+			continue
 		}
+		if first := e.agent.Attempts()[0]; errors.Is(err, agent.ErrAbandoned) && first.Err != nil {
+			err = fmt.Errorf("%w: the coordinator, %s, is out of reach: %w", err, first.Host, first.Err)
+		}
+		return fmt.Errorf("rank %d on %s: %w", e.info.Rank, e.agent.Host, err)
 	}
-	return all, nil
+}
+
+// publish completes the report and hands it over.
+func (e *examiner) publish(r *Report) error {
+	e.Progress("")
+	r.conclude(e.Strict, secrets.NewRedactor(e.plan, e.Environ))
+	err := e.Publish(r)
+	if !r.OK {
+		return cmp.Or(err, ErrFailed)
+	}
+	return err
 }

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,30 +10,63 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
-
-	"pgregory.net/rapid"
+	"time"
 
 	"github.com/clusterenv/sdk/collective"
-	"github.com/clusterenv/sdk/collective/collectivetest"
 	"github.com/clusterenv/sdk/detectors"
 	"github.com/clusterenv/sdk/nccltune"
 )
 
-// examine runs the doctor on ranks in this process.
-func examine(t *testing.T, ranks int, config func(rank int) Config) (report *Report) {
+// A rank is what one rank of a job in this process starts with.
+type rank struct {
+	Config
+	info    detectors.ClusterInfo
+	plan    nccltune.Plan
+	planErr error
+	checks  []Check
+	absent  bool
+}
+
+// examine runs doctor on that many nodes of ranksEach, all on loopback, and
+// returns its one report. Every rank must return the verdict.
+func examine(t *testing.T, nodes, ranksEach int, change func(*rank)) *Report {
 	t.Helper()
-	err := collectivetest.Run(t.Context(), ranks, func(ctx context.Context, comm *collective.Comm) error {
-		r, err := Run(ctx, comm, config(comm.Rank()))
-		if comm.Rank() == 0 {
-			report = r
-		} else if r != nil {
-			t.Errorf("rank %d has a report", comm.Rank())
+	var (
+		running sync.WaitGroup
+		id      = strings.ToLower(rand.Text())
+		errs    = map[int]*error{}
+		reports = make(chan *Report, nodes*ranksEach)
+	)
+	for i := range nodes * ranksEach {
+		r := &rank{info: detectors.ClusterInfo{
+			Launcher: slurm, JobID: id, Rank: i, WorldSize: nodes * ranksEach, CoordinatorAddr: "127.0.0.1",
+			LocalRank: i % ranksEach, LocalSize: ranksEach, NodeRank: i / ranksEach, NumNodes: nodes,
+		}}
+		r.Config = Config{
+			Start: time.Now(), TimeLimit: 2 * time.Minute, Root: t.TempDir(), Environ: []string{fmt.Sprint("SLURMD_NODENAME=n", i/ranksEach)},
+			Detect:   func(context.Context, bool) (detectors.ClusterInfo, error) { return r.info, nil },
+			Plan:     func(detectors.ClusterInfo) (nccltune.Plan, error) { return r.plan, r.planErr },
+			Checks:   func(detectors.ClusterInfo) []Check { return r.checks },
+			Progress: func(string) {},
+			Publish:  func(report *Report) error { reports <- report; return nil },
 		}
-		return err
-	})
-	if err != nil {
-		t.Fatal(err)
+		if change(r); !r.absent {
+			err := new(error)
+			errs[i] = err
+			running.Go(func() { *err = Run(t.Context(), r.Config) })
+		}
+	}
+	running.Wait()
+	if len(reports) != 1 {
+		t.Fatalf("got %d reports", len(reports))
+	}
+	report := <-reports
+	for i, err := range errs {
+		if (*err == nil) != report.OK {
+			t.Errorf("rank %d returned %v, and the findings are %+v", i, *err, report.Findings)
+		}
 	}
 	return report
 }
@@ -46,17 +80,12 @@ func findingWith(r *Report, text string) Finding {
 	return Finding{}
 }
 
-func TestEveryLinkIsMeasured(t *testing.T) {
-	for _, ranks := range []int{1, 2, 3, localTurns + 1} { // the last gives rank 0 two links in one turn
-		r := examine(t, ranks, func(int) Config { return Config{} })
-		if !r.OK || r.WorldSize != ranks || len(r.AllReduce) != 2 || ranks > 1 && len(r.Links) != ranks {
-			t.Fatalf("%d ranks gave %+v", ranks, r)
-		}
-		for from, l := range r.Links {
-			if l.From != from || l.To != (from+1)%ranks || l.Kind == Network || l.BytesPerSecond <= 0 || l.RoundTrip <= 0 ||
-				l.excused != (ranks > r.Hosts[0].Limits.CPUs) {
-				t.Errorf("link %d of %d is %+v", from, ranks, l)
-			}
+func TestHealthyJobsPass(t *testing.T) {
+	for _, c := range []struct{ nodes, ranksEach, links int }{{1, 1, 0}, {1, 3, 3}, {2, 2, 4 + 2}} {
+		r := examine(t, c.nodes, c.ranksEach, func(*rank) {})
+		if !r.OK || len(r.Hosts) != c.nodes || len(r.AllReduce) != 2 || len(r.Links) != c.links || (r.Proof == "") != (r.WorldSize == 1) ||
+			slices.ContainsFunc(r.Links, func(l Link) bool { return l.BytesPerSecond <= 0 || l.Slow }) {
+			t.Errorf("%+v gave %+v", c, r)
 		}
 	}
 }
@@ -66,23 +95,23 @@ func TestEveryRankIsHeard(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(homes[1], ".nccl.conf"), []byte("NCCL_ALGO=Tree\n"), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	r := examine(t, 3, func(rank int) Config {
-		cfg := Config{Environ: []string{"HOME=" + homes[rank/2], fmt.Sprint("NCCL_HOSTID=", rank), fmt.Sprint("CLUSTERENV_RUN=", rank)}}
-		cfg.Checks = []Check{{"GPUs", func(context.Context, *collective.Comm) (Outcome, error) {
-			return Outcome{Summary: "one each", Versions: map[string]string{"NCCL": fmt.Sprint("2.", 27+rank/2)}}, nil
+	report := examine(t, 1, 3, func(r *rank) {
+		i := r.info.Rank
+		r.Environ = []string{"HOME=" + homes[i/2], fmt.Sprint("NCCL_HOSTID=", i), fmt.Sprint("CLUSTERENV_RUN=", i)}
+		r.checks = []Check{{"GPUs", func(context.Context, *collective.Comm) (Outcome, error) {
+			return Outcome{Summary: "one each", Versions: map[string]string{"NCCL": fmt.Sprint("2.", 27+i/2)}}, nil
 		}}}
-		switch rank {
+		switch i {
 		case 0:
-			cfg.Info.Notes = []detectors.Note{{Kind: detectors.NoteWarning, Text: "RANK is stale; unset it"}, {Text: "no warning"}}
+			r.info.Notes = []detectors.Note{{Kind: detectors.NoteWarning, Text: "RANK is stale; unset it"}, {Text: "no warning"}}
 		case 1:
-			cfg.PlanErr = errors.New("bad profile")
+			r.planErr = errors.New("bad profile")
 		case 2:
-			cfg.Plan = nccltune.Plan{
+			r.plan = nccltune.Plan{
 				Settings: []nccltune.Setting{{Name: "NCCL_NET", Value: "IB", Applied: true}},
 				Warnings: []string{"no plugin; install one"},
 			}
 		}
-		return cfg
 	})
 	for text, want := range map[string]string{
 		"RANK is stale":        "Job warning [0]",
@@ -95,78 +124,152 @@ func TestEveryRankIsHeard(t *testing.T) {
 		"NCCL_HOSTID":          "  []",
 		"CLUSTERENV_RUN":       "  []",
 	} {
-		if f := findingWith(r, text); fmt.Sprintf("%s %s %v", f.Section, f.Severity, f.Ranks) != want {
+		if f := findingWith(report, text); fmt.Sprintf("%s %s %v", f.Section, f.Severity, f.Ranks) != want {
 			t.Errorf("the finding with %q is %+v, want %q", text, f, want)
 		}
 	}
-	if r.OK || fmt.Sprint(r.Checks) != "[{GPUs one each [0 1 2]}]" {
-		t.Errorf("OK is %v, and the checks are %v", r.OK, r.Checks)
+	if report.OK || fmt.Sprint(report.Checks) != "[{GPUs one each [0 1 2]}]" {
+		t.Errorf("OK is %v, and the checks are %v", report.OK, report.Checks)
+	}
+}
+
+func TestItAlwaysReports(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for time limits")
+	}
+	t.Parallel()
+	onRank := func(culprit int, fault func(context.Context, *collective.Comm)) func(*rank) {
+		return func(r *rank) {
+			r.checks = []Check{{"GPUs", func(ctx context.Context, comm *collective.Comm) (Outcome, error) {
+				if comm.Rank() == culprit {
+					fault(ctx, comm)
+				}
+				return Outcome{}, nil
+			}}}
+		}
+	}
+	hang := func(context.Context, *collective.Comm) { <-t.Context().Done() }
+	var running sync.WaitGroup // t.Parallel would run only as many at once as there are CPUs
+	for name, c := range map[string]struct {
+		change    func(*rank)
+		text, bad string
+	}{
+		"a rank never starts": {func(r *rank) { r.absent = r.info.Rank == 2 }, "rank 2 did not check in", "n0"},
+		"rank 0 never starts": {func(r *rank) { r.absent = r.info.Rank == 0 }, "rank 0 is not running", ""},
+		"a check hangs":       {onRank(2, hang), "rank 2", "n0"},
+		"rank 0 hangs":        {onRank(0, hang), "could not join and finish", ""},
+		"a rank leaves":       {onRank(1, func(_ context.Context, comm *collective.Comm) { comm.Close() }), "rank 1", "n0"},
+		"rank 0 leaves": {func(r *rank) {
+			if onRank(0, func(_ context.Context, comm *collective.Comm) { comm.Close() })(r); r.info.Rank == 0 {
+				r.Publish = func(*Report) error { return nil } // as if it had died
+			}
+		}, "rank 0", "n0"},
+		"a rank is claimed twice": {func(r *rank) {
+			r.info.Rank = min(r.info.Rank, 1)
+		}, "a second process claims rank 1", "n0"},
+		"detection hangs": {func(r *rank) {
+			r.Detect = func(_ context.Context, offline bool) (detectors.ClusterInfo, error) {
+				if !offline {
+					<-t.Context().Done()
+				}
+				return r.info, nil
+			}
+		}, "detection failed", ""},
+	} {
+		running.Go(func() {
+			t.Run(name, func(t *testing.T) {
+				r := examine(t, 1, 3, func(r *rank) { r.TimeLimit = 6 * time.Second; c.change(r) })
+				if r.OK || findingWith(r, c.text).Severity != Error || strings.Join(r.BadHosts, " ") != c.bad {
+					t.Errorf("the bad hosts are %v, and the findings %+v", r.BadHosts, r.Findings)
+				}
+			})
+		})
+	}
+	running.Wait()
+}
+
+func TestSettingsThatStopAFramework(t *testing.T) {
+	loopback := interfaceWith(firstAddr("lo"), "/").Name
+	if loopback == "" {
+		loopback = "lo0"
+	}
+	onLoopback := nccltune.Network{Name: "Socket", Interface: loopback, Address: "127.0.0.1"}
+	for _, c := range []struct {
+		entry string
+		nodes int
+		want  string
+	}{
+		{"GLOO_SOCKET_IFNAME=" + loopback, 1, ""},
+		{"GLOO_SOCKET_IFNAME=" + loopback + ",", 1, ""},
+		{"GLOO_SOCKET_IFNAME=x", 1, ""},
+		{"GLOO_SOCKET_IFNAME=^lo,virbr", 1, `no interface called "^lo"`},
+		{"GLOO_SOCKET_IFNAME==" + loopback, 1, "no interface called"},
+		{"GLOO_SOCKET_IFNAME=" + loopback + ", nic7", 1, `no interface called " nic7"`},
+		{"GLOO_SOCKET_IFNAME=" + loopback, 2, "Gloo cannot connect the hosts"},
+		{"GLOO_DEVICE_TRANSPORT=TCP", 1, ""},
+		{"GLOO_DEVICE_TRANSPORT=tcp", 1, "no transport"},
+		{"NCCL_COMM_ID=[::1]:5", 1, ""},
+		{"NCCL_COMM_ID=node1", 1, "is no address"},
+		{"NCCL_SOCKET_IFNAME=^docker0", 1, ""},
+		{"NCCL_SOCKET_IFNAME=^docker0", 2, "NCCL cannot connect the hosts"},
+		{"NCCL_SOCKET_IFNAME=nic7", 1, "matches no running interface"},
+	} {
+		var f facts
+		info, network := detectors.ClusterInfo{NumNodes: c.nodes, CoordinatorAddr: "node1"}, onLoopback
+		if strings.HasSuffix(c.entry, "nic7") {
+			network = nccltune.Network{}
+		}
+		if strings.HasPrefix(c.entry, "GLOO") {
+			f.checkGloo(t.Context(), info, []string{c.entry})
+		} else {
+			f.checkNCCL(info, network, []string{c.entry})
+		}
+		if got := findingWith(&Report{Findings: f.Findings}, c.want); len(f.Findings) > 1 || (got.Severity == Error) != (c.want != "") {
+			t.Errorf("%s on %d nodes gives %+v, want %q", c.entry, c.nodes, f.Findings, c.want)
+		}
 	}
 }
 
 func TestSecretsStayOut(t *testing.T) {
-	r := examine(t, 2, func(rank int) Config {
-		secret := func(kind string) string { return fmt.Sprint("hush-", kind, rank) }
-		return Config{
-			Info: detectors.ClusterInfo{JobID: "job-" + secret("key")},
-			Environ: []string{
-				"CLUSTERENV_SECRET=" + secret("key"),
-				"HF_TOKEN=" + secret("token"),
-				`DB_PASSWORD=hush"quoted`,
-				"NCCL_PLUGIN_AUTH=hush",
-				"NCCL_EXTRA=--token=" + secret("token"),
-				"NCCL_PROFILER_URL=https://me:" + secret("url") + "@collector",
-				"NCCL_IB_PKEY=0x8001", "TOKENIZERS_PARALLELISM=0x8001",
-			},
-			PlanErr: fmt.Errorf("bad value %q", `hush"quoted`),
-			Plan: nccltune.Plan{
-				Provider: "generic",
-				Settings: []nccltune.Setting{
-					{Name: "WANDB_API_KEY", Value: secret("plan"), Applied: true},
-					{Name: "NCCL_A", Value: "1", Reason: secret("plan"), PassedOver: "it is " + secret("token")},
-				},
-				Warnings: []string{"odd " + secret("key") + "; drop " + secret("key")},
-			},
-			Checks: []Check{{"GPUs", func(context.Context, *collective.Comm) (Outcome, error) {
-				return Outcome{Summary: secret("key"), Problems: []Problem{{Note, secret("key"), secret("key")}}}, nil
-			}}},
+	report := examine(t, 1, 2, func(r *rank) {
+		secret := func(kind string) string { return fmt.Sprint("hush-", kind, r.info.Rank) }
+		token := strings.Repeat("hush", 9)
+		r.Environ = []string{
+			"CLUSTERENV_SECRET=" + secret("key"),
+			"CLUSTERENV_JOB_KEY=" + secret("job"),
+			"OMPI_MCA_orte_precondition_transports=" + secret("mpi"),
+			"HF_TOKEN=" + secret("token"),
+			`DB_PASSWORD=hush"quoted`,
+			"NCCL_PLUGIN_AUTH=hush",
+			"NCCL_EXTRA=" + secret("token") + secret("job") + secret("mpi"),
+			"NCCL_PROFILER_URL=https://me:" + secret("url") + "@collector",
+			"NCCL_PROFILER_UPLOAD=hf_" + token,
+			"GLOO_SOCKET_IFNAME=hf_" + token,
+			"NCCL_IB_PKEY=0x8001", "TOKENIZERS_PARALLELISM=0x8001",
 		}
+		r.planErr = fmt.Errorf("bad value %q", `hush"quoted`)
+		r.plan = nccltune.Plan{
+			Provider: "generic",
+			Settings: []nccltune.Setting{
+				{Name: "WANDB_API_KEY", Value: secret("plan"), Applied: true},
+				{Name: "UPLOAD", Value: "ghp_" + token, Applied: true},
+				{Name: "NCCL_A", Value: "1", Reason: secret("plan"), PassedOver: "it is " + secret("token")},
+			},
+			Warnings: []string{"odd " + secret("key") + "; drop " + secret("key")},
+		}
+		r.checks = []Check{{"GPUs", func(context.Context, *collective.Comm) (Outcome, error) {
+			return Outcome{Summary: secret("key"), Problems: []Problem{{Severity: Note, Text: secret("key"), Remedy: secret("key")}}}, nil
+		}}}
 	})
-	asJSON, err := json.Marshal(r)
-	if all := textOf(t, r) + string(asJSON); err != nil || strings.Contains(all, "hush") {
+	asJSON, err := json.Marshal(report)
+	if all := textOf(t, report) + string(asJSON); err != nil || strings.Contains(all, "hush") || len(report.Checks) == 0 {
 		t.Errorf("a secret is in\n%s\n(%v)", all, err)
 	}
 	for name, want := range map[string]string{
 		"CLUSTERENV_SECRET": "(hidden)", "NCCL_IB_PKEY": "0x8001", "NCCL_PROFILER_URL": "https://(hidden)@collector",
 	} {
-		if got := r.Settings[name]; len(got) != 1 || got[0].Value != want {
+		if got := report.Settings[name]; len(got) != 1 || got[0].Value != want {
 			t.Errorf("%s is %v, want %q", name, got, want)
 		}
 	}
-}
-
-func TestRing(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		nodes := rapid.SliceOfN(rapid.Int32Range(0, 6), 2, localTurns).Draw(t, "nodes")
-		links := ring(nodes)
-		visited, busy, crossings := map[int]bool{}, map[[2]int]bool{}, 0
-		for i, l := range links {
-			if l.To != links[(i+1)%len(links)].From || (l.Kind == Network) != (nodes[l.From] != nodes[l.To]) || l.turn >= turns {
-				t.Fatalf("link %d of %+v is wrong", i, links)
-			}
-			if visited[l.From] = true; l.Kind == Network {
-				crossings++
-			}
-			for _, node := range slices.Compact([]int32{nodes[l.From], nodes[l.To]}) {
-				if busy[[2]int{int(node), l.turn}] {
-					t.Fatalf("node %d has two links in turn %d: %+v", node, l.turn, links)
-				}
-				busy[[2]int{int(node), l.turn}] = true
-			}
-		}
-		hosts := len(slices.Compact(slices.Sorted(slices.Values(nodes))))
-		if len(visited) != len(nodes) || hosts > 1 && crossings != hosts {
-			t.Fatalf("%+v visits %d ranks, and crosses the network %d times", links, len(visited), crossings)
-		}
-	})
 }

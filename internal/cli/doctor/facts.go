@@ -1,17 +1,19 @@
 package doctor
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"maps"
-	"os"
+	"net/netip"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 
-	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/detectors"
+	"github.com/clusterenv/sdk/internal/cli/doctor/node"
+	"github.com/clusterenv/sdk/internal/cli/secrets"
 	"github.com/clusterenv/sdk/internal/settings"
 	"github.com/clusterenv/sdk/internal/sys"
 	"github.com/clusterenv/sdk/nccltune"
@@ -19,42 +21,66 @@ import (
 
 // facts is what one rank says of itself.
 type facts struct {
-	JobID     string
+	Rank      int
 	Host      string
 	Node      int
 	Interface Interface
 	Limits    Limits
 	CPUs      cpuShare
-	Plan      nccltune.Plan
+	Hardware  node.Result
+	NCCL      string     // the network that it will pick
+	Gloo      string     // the interface that it will pick
+	Listeners []listener // where those two will listen
 	Versions  map[string]string
 	Settings  map[string]string
-	Summaries []Summary // without their ranks
-	Findings  []Finding // likewise
+	Findings  []Finding // without their ranks
+	// CannotJoin says that the engine would refuse this rank's settings.
+	CannotJoin bool
 }
 
-func collect(cfg Config, self collective.Peer) facts {
+// collect returns this rank's facts, with no secret in them.
+func (e *examiner) collect(ctx context.Context, planErr, interfaceErr error) facts {
+	ctx, cancel := context.WithDeadline(ctx, e.factsBy())
+	defer cancel()
+	env := e.plan.Environ(e.Environ)
 	f := facts{
-		JobID:     cfg.Info.JobID,
-		Host:      self.Host,
-		Node:      cfg.Info.NodeRank,
-		Interface: interfaceWith(self.Addr),
-		Limits:    readLimits(),
-		CPUs:      readCPUShare(),
-		Plan:      cfg.Plan,
-		Versions:  readVersions(cfg),
-		Settings:  readSettings(cfg.Plan.Environ(cfg.Environ)),
+		Rank: e.info.Rank, Host: hostName(e.Environ, e.info.Launcher), Node: e.info.NodeRank,
+		Limits: readLimits(e.Root), CPUs: readCPUShare(), Versions: e.readVersions(), Settings: readSettings(env),
 	}
-	for _, note := range cfg.Info.Notes {
+	hardware := make(chan node.Result, 1)
+	go func() {
+		if e.info.LocalRank > 0 {
+			hardware <- node.CheckGPUs(ctx)
+		} else {
+			hardware <- node.Check(ctx, e.Root)
+		}
+	}()
+	for _, note := range e.info.Notes {
 		if note.Kind == detectors.NoteWarning {
-			f.report(sectionJob, splitRemedy(Warning, note.Text, "see where each value came from with `clusterenv detect`"))
+			f.report(sectionJob, newProblem(Warning, "`clusterenv detect` shows where each value comes from", "%s", note.Text))
 		}
 	}
-	if cfg.PlanErr != nil {
-		f.report(sectionTuning, Problem{Error, "no tuning plan: " + cfg.PlanErr.Error(), "mend that, and try it with `clusterenv tune`"})
+	if interfaceErr != nil && e.info.NumNodes != 1 {
+		f.CannotJoin = true
+		f.report(sectionNetwork, newProblem(Error, "name an interface that every host has, or unset it", "%v", interfaceErr))
 	}
-	for _, warning := range cfg.Plan.Warnings {
-		f.report(sectionTuning, splitRemedy(Warning, warning, "see the plan on that host with `clusterenv tune`"))
+	if planErr != nil {
+		f.report(sectionTuning, newProblem(Error, "mend that, and try it with `clusterenv tune`", "no tuning plan: %v", planErr))
 	}
+	for _, warning := range e.plan.Warnings {
+		f.report(sectionTuning, newProblem(Warning, "`clusterenv tune` on that host shows the whole plan", "%s", warning))
+	}
+	f.checkNCCL(e.info, e.plan.Network, env)
+	f.checkGloo(ctx, e.info, env)
+	f.Hardware = <-hardware
+	f.hideSecrets(e.plan, e.Environ)
+	return f
+}
+
+// factsAt returns the facts of this rank, which the others reach at addr.
+func (e *examiner) factsAt(addr netip.Addr) facts {
+	f := e.facts()
+	f.Interface = interfaceWith(addr, e.Root)
 	return f
 }
 
@@ -62,36 +88,30 @@ func (f *facts) report(section string, p Problem) {
 	f.Findings = append(f.Findings, Finding{Section: section, Problem: p})
 }
 
-func (f *facts) add(section string, o Outcome) {
-	if o.Summary != "" {
-		f.Summaries = append(f.Summaries, Summary{Section: section, Text: o.Summary})
+func (f *facts) hideSecrets(plan nccltune.Plan, env []string) {
+	redactor := secrets.NewRedactor(plan, env)
+	f.Gloo = redactor.Text(f.Gloo)
+	for name, value := range f.Settings {
+		f.Settings[name] = redactor.Value(name, value)
 	}
-	maps.Copy(f.Versions, o.Versions)
-	for _, p := range o.Problems {
-		f.report(section, p)
+	for i := range f.Findings {
+		p := &f.Findings[i]
+		p.Text, p.Remedy = redactor.Text(p.Text), redactor.Text(p.Remedy)
 	}
 }
 
-// splitRemedy takes apart a message that ends with "; " and its remedy, as
-// those of this module do.
-func splitRemedy(severity Severity, message, otherwise string) Problem {
-	if i := strings.LastIndex(message, "; "); i >= 0 {
-		return Problem{severity, message[:i], message[i+2:]}
-	}
-	return Problem{severity, message, otherwise}
-}
-
-func readVersions(cfg Config) map[string]string {
+func (e *examiner) readVersions() map[string]string {
+	module := func(name string) string { return node.ReadText(e.Root, "sys/module", name, "version") }
 	versions := map[string]string{
-		"clusterenv":    cfg.Version,
+		"clusterenv":    e.Version,
 		"Go":            runtime.Version(),
 		"platform":      runtime.GOOS + "/" + runtime.GOARCH,
 		"kernel":        kernelRelease(),
-		"NVIDIA driver": readText("/sys/module/nvidia/version"),
-		"OFED":          readText("/sys/module/mlx5_core/version"),
-		"EFA driver":    readText("/sys/module/efa/version"),
-		"machine":       cfg.Plan.Machine,
-		"GPU":           cfg.Plan.GPU,
+		"NVIDIA driver": module("nvidia"),
+		"OFED":          module("mlx5_core"),
+		"EFA driver":    module("efa"),
+		"machine":       e.plan.Machine,
+		"GPU":           e.plan.GPU,
 	}
 	maps.DeleteFunc(versions, func(_, version string) bool { return version == "" })
 	return versions
@@ -127,18 +147,9 @@ func readSettings(env []string) map[string]string {
 		files["~/.nccl.conf"] = filepath.Join(home, ".nccl.conf")
 	}
 	for name, file := range files {
-		if text := readText(file); text != "" {
+		if text := node.ReadText(file); text != "" {
 			values[name] = fmt.Sprintf("sha256:%.4x", sha256.Sum256([]byte(text)))
 		}
 	}
 	return values
-}
-
-// readText returns a regular file's trimmed text, or "" if it cannot.
-func readText(file string) string {
-	if stat, err := os.Stat(file); err != nil || !stat.Mode().IsRegular() {
-		return ""
-	}
-	text, _ := os.ReadFile(file)
-	return strings.TrimSpace(string(text))
 }

@@ -4,10 +4,12 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"path/filepath"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/clusterenv/sdk/internal/cli/doctor/node"
 	"github.com/clusterenv/sdk/internal/sys/cpus"
 )
 
@@ -21,7 +23,7 @@ type Interface struct {
 	Mbps int `json:"mbps,omitempty"`
 }
 
-func interfaceWith(addr netip.Addr) Interface {
+func interfaceWith(addr netip.Addr, root string) Interface {
 	if !addr.IsValid() {
 		return Interface{}
 	}
@@ -30,16 +32,13 @@ func interfaceWith(addr netip.Addr) Interface {
 		addrs, _ := candidate.Addrs()
 		for _, a := range addrs {
 			if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr() == addr.Unmap().WithZone("") {
-				mbps, _ := strconv.Atoi(readText("/sys/class/net/" + candidate.Name + "/speed"))
+				mbps, _ := strconv.Atoi(node.ReadText(root, "sys/class/net", candidate.Name, "speed"))
 				return Interface{Name: candidate.Name, Address: addr.String(), MTU: candidate.MTU, Mbps: max(mbps, 0)}
 			}
 		}
 	}
 	return Interface{Address: addr.String()}
 }
-
-// Unlimited is the value of a limit that is not set.
-const Unlimited = math.MaxInt64
 
 // Limits holds the resources that a rank, or the ranks of a host, may use.
 type Limits struct {
@@ -51,10 +50,10 @@ type Limits struct {
 	SharedMemory int64 `json:"dev_shm_bytes"`
 }
 
-func readLimits() Limits {
-	l := Limits{OpenFiles: rlimit(unix.RLIMIT_NOFILE), LockedMemory: rlimit(unix.RLIMIT_MEMLOCK)}
+func readLimits(root string) (l Limits) {
+	l.OpenFiles, l.LockedMemory, _ = node.ProcessLimits(root) // the node's checks report a failure
 	var fs unix.Statfs_t
-	if unix.Statfs("/dev/shm", &fs) == nil {
+	if unix.Statfs(filepath.Join(root, "dev/shm"), &fs) == nil {
 		l.SharedMemory = int64(fs.Blocks * uint64(fs.Bsize))
 	}
 	return l
@@ -85,14 +84,6 @@ func totalCPUs(shares []cpuShare) int {
 		}
 	}
 	return int(min(float64(cpus.Count(allowed)), math.Ceil(quota)))
-}
-
-func rlimit(resource int) int64 {
-	var limit unix.Rlimit
-	if unix.Getrlimit(resource, &limit) != nil {
-		return Unlimited
-	}
-	return int64(min(limit.Cur, Unlimited))
 }
 
 func kernelRelease() string {

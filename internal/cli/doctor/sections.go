@@ -26,31 +26,80 @@ type section struct {
 	rows  []string
 }
 
+const titleNotChecked = "Skipped"
+
+// sections returns them in order. One with no rows is not shown.
 func (r *Report) sections() []section {
+	skipped := section{titleNotChecked, r.notCheckedRows()}
+	switch {
+	case len(r.Hosts) == 0:
+		return []section{skipped}
+	case r.nodeOnly:
+		return []section{
+			{sectionHosts, []string{r.Hosts[0].Name}}, {sectionNode, r.nodeRows()},
+			{sectionVersions, r.versionRows()}, {sectionLimits, r.limitRows()}, skipped,
+		}
+	}
 	all := []section{
 		{sectionJob, r.jobRows()},
 		{sectionHosts, r.hostRows()},
 		{sectionNetwork, r.networkRows()},
+		{sectionNode, r.nodeRows()},
 		{sectionVersions, r.versionRows()},
 		{sectionLimits, r.limitRows()},
 		{sectionTuning, r.tuningRows()},
+		{sectionNCCL, r.commonRows(func(h Host) string { return h.NCCL })},
+		{sectionGloo, r.commonRows(func(h Host) string { return h.Gloo })},
 		{sectionSettings, r.settingRows()},
 		{sectionAllReduce, r.allReduceRows()},
 		{sectionLinks, r.linkRows()},
 	}
-	for _, g := range groupBy(len(r.Checks), func(i int) string { return r.Checks[i].Section }) {
+	for _, g := range groupBy(r.Checks, func(s Summary) string { return s.Section }) {
 		var rows []string
-		for _, i := range g.members {
-			rows = append(rows, r.qualified(r.Checks[i].Text, r.Checks[i].Ranks))
+		for _, s := range g.members {
+			rows = append(rows, r.qualified(s.Text, s.Ranks))
 		}
 		all = append(all, section{g.key, firstRows(rows, rowsShown)})
 	}
-	return all
+	return append(all, skipped)
+}
+
+// commonRows has a row for each value that some hosts have, the commonest first.
+func (r *Report) commonRows(value func(Host) string) (rows []string) {
+	for _, v := range r.valuesOf(func(rank int) string { return value(r.host(rank)) }) {
+		if v.Value != "" {
+			rows = append(rows, r.qualified(v.Value, v.Ranks))
+		}
+	}
+	return firstRows(rows, namesShown)
+}
+
+func (r *Report) nodeRows() []string {
+	return r.commonRows(func(h Host) string {
+		var parts []string
+		for _, part := range h.Node {
+			if part.Checked {
+				parts = append(parts, part.Name+": "+part.Text)
+			}
+		}
+		return strings.Join(parts, "; ")
+	})
+}
+
+func (r *Report) notCheckedRows() (rows []string) {
+	for _, g := range groupBy(r.NotChecked, func(s Summary) string { return s.Section + fmt.Sprint(s.Ranks) }) {
+		var texts []string
+		for _, s := range g.members {
+			texts = append(texts, s.Text)
+		}
+		rows = append(rows, r.qualified("not checked: "+strings.Join(texts, ", "), g.members[0].Ranks))
+	}
+	return firstRows(rows, namesShown)
 }
 
 // qualified adds to text where it holds, unless that is everywhere.
 func (r *Report) qualified(text string, ranks []int) string {
-	if len(ranks) == r.WorldSize {
+	if len(ranks) == len(r.ranks) {
 		return text
 	}
 	return r.where(ranks) + ": " + text
@@ -92,9 +141,16 @@ func (r *Report) jobRows() []string {
 	if r.Launcher == "local" {
 		return []string{"1 rank and no launcher; try -n 4, or start it with mpirun or srun"}
 	}
-	rows := []string{fmt.Sprintf("%s on %s, launcher %s", count(r.WorldSize, "rank"), count(len(r.Hosts), "host"), r.Launcher)}
+	ranks := count(r.WorldSize, "rank")
+	if len(r.ranks) < r.WorldSize {
+		ranks = fmt.Sprintf("%d of %s", len(r.ranks), ranks)
+	}
+	rows := []string{fmt.Sprintf("%s on %s, launcher %s", ranks, count(len(r.Hosts), "host"), r.Launcher)}
 	if len(r.Hosts) > 1 {
 		rows = append(rows, fmt.Sprintf("id %s, coordinator %s", shorten(r.JobID, longestValue), r.Coordinator))
+	}
+	if r.Proof != "" {
+		rows = append(rows, "membership is proved by "+r.Proof)
 	}
 	return rows
 }
@@ -107,10 +163,10 @@ func (r *Report) hostRows() []string {
 		}
 		return columns(table)
 	}
-	for _, g := range groupBy(len(r.Hosts), func(i int) int { return len(r.Hosts[i].Ranks) }) {
+	for _, g := range groupBy(r.Hosts, func(h Host) int { return len(h.Ranks) }) {
 		var names []string
-		for _, i := range g.members {
-			names = append(names, r.Hosts[i].label)
+		for _, h := range g.members {
+			names = append(names, h.label)
 		}
 		table = append(table, []string{count(g.key, "rank") + " each:", list(names)})
 	}
@@ -118,7 +174,7 @@ func (r *Report) hostRows() []string {
 }
 
 func (r *Report) networkRows() (rows []string) {
-	for _, v := range valuesOf(r.WorldSize, func(rank int) string {
+	for _, v := range r.valuesOf(func(rank int) string {
 		nic := r.host(rank).Interface
 		switch {
 		case nic.Address == "":
@@ -212,6 +268,9 @@ func (r *Report) settingRows() []string {
 }
 
 func (r *Report) allReduceRows() []string {
+	if len(r.AllReduce) == 0 {
+		return nil
+	}
 	verdict := "correct"
 	var times []string
 	for _, a := range r.AllReduce {
@@ -226,35 +285,38 @@ func (r *Report) allReduceRows() []string {
 // linkRows shows every link if there are few, and otherwise the range for each
 // kind, then the slowest of those that are slow.
 func (r *Report) linkRows() []string {
-	if len(r.Links) == 0 {
-		return []string{"none with one rank"}
-	}
 	var rows []string
-	speeds, shown := sortedSpeeds(r.Links), r.Links
+	if len(r.Hosts) > 2 {
+		rows = append(rows, count(r.paths, "path")+" tried with packets of full size")
+	}
+	speeds, shown := map[LinkKind][]float64{}, r.Links
+	for _, l := range r.Links {
+		speeds[l.Kind] = append(speeds[l.Kind], l.BytesPerSecond)
+	}
 	if len(r.Links) > linksShown {
 		var table [][]string
 		for _, kind := range slices.Sorted(maps.Keys(speeds)) {
-			s := speeds[kind]
+			s := slices.Sorted(slices.Values(speeds[kind]))
 			table = append(table, []string{
 				fmt.Sprintf("%d by %s", len(s), kind),
 				fmt.Sprintf("%s to %s, median %s", rate(s[0]), rate(s[len(s)-1]), rate(s[len(s)/2])),
 			})
 		}
-		rows = columns(table)
+		rows = append(columns(table), rows...)
 		shown = slices.DeleteFunc(slices.Clone(r.Links), func(l Link) bool { return !l.Slow })
 		slices.SortStableFunc(shown, func(a, b Link) int { return cmp.Compare(a.BytesPerSecond, b.BytesPerSecond) })
 	}
 
 	var table [][]string
 	for _, l := range shown {
-		mark := strings.Repeat("■", max(1, int(0.5+barWidth*l.BytesPerSecond/slices.Max(speeds[l.Kind]))))
+		mark := strings.Repeat("■", max(1, int(0.5+barWidth*l.BytesPerSecond/max(slices.Max(speeds[l.Kind]), 1))))
 		if l.Slow {
 			mark += " SLOW"
 		}
 		table = append(table, []string{r.linkName(l), string(l.Kind), fmt.Sprintf("%9s", rate(l.BytesPerSecond)), mark})
 	}
-	if rows == nil {
-		return columns(table)
+	if len(r.Links) <= linksShown {
+		return append(columns(table), rows...)
 	}
 	return append(rows, firstRows(columns(table), slowLinksShown+1)...)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/clusterenv/sdk/internal/cli/doctor/node"
 	"github.com/clusterenv/sdk/internal/control/wire"
 )
 
@@ -55,7 +56,7 @@ func duration(microseconds float64) string {
 }
 
 func byteSize(n int64) string {
-	if n == Unlimited {
+	if n == node.Unlimited {
 		return "unlimited"
 	}
 	v, unit := scaled(float64(n), 1024, "B", "KiB", "MiB", "GiB", "TiB")
@@ -63,7 +64,7 @@ func byteSize(n int64) string {
 }
 
 func number(n int64) string {
-	if n == Unlimited {
+	if n == node.Unlimited {
 		return "unlimited"
 	}
 	return strconv.FormatInt(n, 10)
@@ -133,6 +134,9 @@ func printable(text string) string {
 // labelHosts drops a domain that all hosts share. A name that is still long
 // keeps its end, where the number of a host or pod is.
 func labelHosts(hosts []Host) {
+	if len(hosts) == 0 {
+		return
+	}
 	domainOf := func(h Host) string {
 		if _, err := netip.ParseAddr(h.Name); err == nil {
 			return ""
@@ -154,11 +158,12 @@ func labelHosts(hosts []Host) {
 	}
 }
 
-// where names ascending ranks by their hosts if they fill them, and otherwise by number.
+// where names ranks by their hosts if they fill them, and otherwise by number.
 func (r *Report) where(ranks []int) string {
+	ranks = slices.Sorted(slices.Values(ranks))
 	var names []string
 	onThoseHosts := 0
-	for _, g := range groupBy(len(ranks), func(i int) int { return r.hostOf[ranks[i]] }) {
+	for _, g := range groupBy(ranks, func(rank int) int { return r.hostOf[rank] }) {
 		names = append(names, r.Hosts[g.key].label)
 		onThoseHosts += len(r.Hosts[g.key].Ranks)
 	}

@@ -64,7 +64,10 @@ func checkLimits(root string, r *Result) (string, error) {
 			"lift it with ulimit -l unlimited, Docker's --ulimit memlock=-1, or Slurm's PropagateResourceLimitsExcept=MEMLOCK",
 			"the limit on locked memory (memlock) is %d KiB, too little for RDMA", lockedMemory>>10)
 	}
-	return "read", nil
+	if r.Problems != nil {
+		return "low", nil
+	}
+	return "sufficient", nil
 }
 
 func checkDisks(root string, r *Result) (string, error) {

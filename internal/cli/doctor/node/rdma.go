@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -94,7 +95,7 @@ func checkRDMA(root string, r *Result) (string, error) {
 	}
 	if len(ports) == len(all) {
 		r.amount("the number of active RDMA ports", float64(active))
-		r.amount("the RDMA ports' total rate in Gbit/s", gbps)
+		r.amount("the RDMA ports' mean rate in Gbit/s", math.Round(gbps/float64(max(active, 1))))
 	}
 	if len(ports) == 0 {
 		return "no cards", nil

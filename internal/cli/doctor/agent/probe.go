@@ -1,0 +1,184 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/clusterenv/sdk/internal/cli/doctor/network"
+)
+
+const (
+	// echoSize fills two packets of a jumbo frame.
+	echoSize = 20 << 10
+	// pathSteps is how many timeouts the test of one path may take: two dials and two echoes.
+	pathSteps = 4
+
+	blockSize = 1 << 20
+	// leastReceived makes a transfer over a very slow link last for more than a few packets.
+	leastReceived = 16 << 10
+	pings         = 4
+)
+
+// zeros is what every transfer sends.
+var zeros = make([]byte, blockSize)
+
+func (a *Agent) tryPaths(to []Member) []network.State {
+	states := make([]network.State, len(to))
+	Each(len(to), func(i int) { states[i] = a.tryPath(to[i]) })
+	return states
+}
+
+// tryPath sends packets of full size both ways, and if they do not arrive, the same data in small ones.
+func (a *Agent) tryPath(to Member) network.State {
+	switch connected, echoed := a.tryEcho(to, fullSegments); {
+	case !connected:
+		return network.Unreachable
+	case echoed:
+		return network.Good
+	}
+	// A link that is only slow takes about as long for either.
+	start := time.Now()
+	if _, echoed := a.tryEcho(to, smallSegments); echoed && time.Since(start) < a.Timeout/2 {
+		return network.DropsLarge
+	}
+	return network.Stalls
+}
+
+func (a *Agent) tryEcho(to Member, segment int) (connected, echoed bool) {
+	conn, err := a.dialMember(a.ctx, to, to.dataAddrs(), segment)
+	if err != nil {
+		return false, false
+	}
+	defer reset(conn)
+	defer context.AfterFunc(a.ctx, func() { conn.Close() })()
+	_ = conn.SetDeadline(time.Now().Add(a.Timeout))
+	if err = writeMessage(conn, request{Op: opEcho, Small: segment == smallSegments}); err == nil {
+		err = writeEcho(conn, segment == smallSegments)
+	}
+	if err == nil {
+		_, err = io.CopyN(io.Discard, conn, echoSize)
+	}
+	return true, err == nil
+}
+
+func echo(conn net.Conn, small bool) {
+	if _, err := io.CopyN(io.Discard, conn, echoSize); err == nil {
+		_ = writeEcho(conn, small)
+	}
+}
+
+func writeEcho(conn net.Conn, small bool) error {
+	if small {
+		return writeSmall(conn, zeros[:echoSize])
+	}
+	_, err := conn.Write(zeros[:echoSize])
+	return err
+}
+
+// reset closes conn and drops what it has not sent, which would slow the next test.
+func reset(conn net.Conn) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	conn.Close()
+}
+
+// measure returns the speed of all streams together. A stream that fails adds nothing.
+func (a *Agent) measure(req request) (total network.Speed) {
+	speeds := make([]network.Speed, req.Streams)
+	var connected, streams sync.WaitGroup
+	connected.Add(req.Streams)
+	for i := range speeds {
+		streams.Go(func() {
+			to := req.Members[0]
+			conn, err := a.dialMember(a.ctx, to, to.dataAddrs(), fullSegments)
+			connected.Done()
+			if connected.Wait(); err == nil {
+				speeds[i] = a.transmit(conn, req.Duration)
+			}
+		})
+	}
+	streams.Wait()
+	for _, s := range speeds {
+		total.Rate, total.Ceiling, total.RoundTrip = total.Rate+s.Rate, total.Ceiling+s.Ceiling, cmp.Or(total.RoundTrip, s.RoundTrip)
+	}
+	return total
+}
+
+// transmit sends until the receiver replies with the rate that it saw, and closes conn.
+func (a *Agent) transmit(conn net.Conn, d time.Duration) (speed network.Speed) {
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	defer reset(conn)
+	defer context.AfterFunc(a.ctx, func() { conn.Close() })()
+	_ = conn.SetDeadline(time.Now().Add(d + 2*a.Timeout))
+	if writeMessage(conn, request{Op: opReceive, Duration: d, Wait: a.Timeout}) != nil {
+		return speed
+	}
+	shortest := a.Timeout
+	for range pings {
+		start := time.Now()
+		if _, err := conn.Write(zeros[:1]); err != nil {
+			return speed
+		}
+		if _, err := io.CopyN(io.Discard, conn, 1); err != nil {
+			return speed
+		}
+		shortest = min(shortest, time.Since(start))
+	}
+
+	start, before := time.Now(), timeOnNetwork(conn)
+	sending.Go(func() {
+		for err := error(nil); err == nil; {
+			_, err = conn.Write(zeros)
+		}
+	})
+	var r reply
+	if readMessage(conn, &r) != nil {
+		return speed
+	}
+	share := 1.0
+	if after := timeOnNetwork(conn); after >= 0 {
+		share = min(max((after-before).Seconds()/time.Since(start).Seconds(), leastShare), 1)
+	}
+	return network.Speed{Rate: r.Speed.Rate, Ceiling: r.Speed.Rate / share, RoundTrip: shortest.Seconds() * 1e6}
+}
+
+// leastShare bounds a Ceiling, since the kernel counts time in steps of milliseconds.
+const leastShare = 0.01
+
+// receive is the other end of transmit. It leaves out the first quarter of the
+// time, which has TCP's slow start and the burst that a throttled link allows.
+func receive(conn net.Conn, req request) {
+	buf := make([]byte, blockSize)
+	for range pings {
+		if _, err := io.ReadFull(conn, buf[:1]); err != nil {
+			return
+		}
+		_, _ = conn.Write(buf[:1])
+	}
+	start := time.Now()
+	from, received := start, 0
+	_ = conn.SetReadDeadline(start.Add(req.Duration + req.Wait))
+	for counting := false; time.Since(from) < req.Duration*3/4 || received < leastReceived; {
+		n, err := conn.Read(buf)
+		if received += n; err != nil {
+			break
+		}
+		if !counting && time.Since(start) > req.Duration/4 {
+			counting, from, received = true, time.Now(), 0
+		}
+	}
+	rate := float64(received) / time.Since(from).Seconds()
+	if writeMessage(conn, reply{Speed: network.Speed{Rate: rate}}) == nil {
+		// To close with data unread would reset the connection before the reply has arrived.
+		_ = conn.SetReadDeadline(time.Now().Add(req.Wait))
+		for err := error(nil); err == nil; {
+			_, err = conn.Read(buf)
+		}
+	}
+}

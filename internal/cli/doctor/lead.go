@@ -1,0 +1,157 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/clusterenv/sdk/internal/cli/doctor/agent"
+	"github.com/clusterenv/sdk/internal/cli/doctor/network"
+)
+
+const (
+	// How long one direction of a link is measured, at first and for a suspect.
+	firstTransfer, thoroughTransfer = 120 * time.Millisecond, 300 * time.Millisecond
+	// mostStreams bounds the connections of one measurement, of which the engine has one for each rank of a host.
+	mostStreams = 8
+	// leastEngineRate is the speed below which the checked allreduce would take many seconds.
+	leastEngineRate = 2e6
+)
+
+var errMinority = errors.New("this deputy reaches too few hosts to report for the job")
+
+// lead examines the job and publishes the report.
+func (e *examiner) lead(ctx context.Context, leader *agent.Leader) error {
+	defer leader.Resign()
+	tests, cancel := context.WithDeadline(ctx, e.testsBy)
+	defer cancel()
+
+	e.Progress(fmt.Sprintf("waiting for %s", count(e.info.WorldSize, "rank")))
+	leader.AwaitRanks(tests)
+	members, conflicts := leader.Members()
+	e.Progress("comparing hosts")
+	r := e.newReport(e.gatherFacts(tests, leader, members))
+	if !e.mayReport(r) {
+		return errMinority
+	}
+	r.addConflicts(conflicts)
+
+	e.Progress("testing the network")
+	tester := newTester(leader, r, members)
+	result := network.Examine(tests, len(r.Hosts), tester, network.Options{MinRate: e.MinBandwidth, Parallel: agent.Parallel()})
+	r.addNetwork(result, e.MinBandwidth, func(host int) bool { return leader.Lost(tester.first[host]) })
+	if len(result.Faults) == 0 && result.Everywhere == network.Good {
+		tester.tryFrameworkAddrs(tests, r)
+	}
+	absent := e.absentees(tests, leader, members)
+	r.addAbsent(absent, e.info.Rank)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+
+	switch {
+	case tests.Err() != nil:
+		r.add(Finding{Section: sectionJob, Problem: newProblem(Error, "raise --time-limit", "the tests did not finish within %v", e.limit)})
+		r.skip(sectionAllReduce, "the allreduce, for lack of time")
+	case absent.any() || conflicts != nil || e.detectErr != nil || e.info.Rank != 0 || r.cannotJoin || !engineCanRun(result):
+		r.skip(sectionAllReduce, "the allreduce, which needs every rank and a working network")
+	default:
+		e.Progress("checking allreduce")
+		leader.Order(tests, members, agent.Join)
+		return e.leadEngine(ctx, r)
+	}
+	err := e.publish(r)
+	order := agent.Pass
+	if err != nil {
+		order = agent.Fail
+	}
+	closing, cancel := context.WithDeadline(ctx, e.exitBy)
+	defer cancel()
+	leader.Order(closing, append(members, conflicts...), order)
+	return err
+}
+
+// gatherFacts returns the facts of the members that answer.
+func (e *examiner) gatherFacts(ctx context.Context, leader *agent.Leader, members []agent.Member) (answered []facts) {
+	all, ok := make([]facts, len(members)), make([]bool, len(members))
+	agent.Each(len(members), func(i int) { ok[i] = leader.FactsOf(ctx, members[i], e.factsWait(), &all[i]) })
+	for i, f := range all {
+		if ok[i] {
+			answered = append(answered, f)
+		}
+	}
+	return answered
+}
+
+// mayReport keeps a deputy that is itself cut off from adding a second report.
+// It reports if it reaches most ranks, if rank 0 is gone from a host that is up,
+// or if it has no third host to ask.
+func (e *examiner) mayReport(r *Report) bool {
+	attempts := e.agent.Attempts()
+	return e.info.Rank == 0 || 2*len(r.ranks) > e.info.WorldSize ||
+		e.agent.Self().Deputy == 1 && (len(attempts) < 3 || attempts[0].Err != nil && attempts[0].HostIsUp())
+}
+
+func engineCanRun(result network.Result) bool {
+	return result.Everywhere == network.Good &&
+		!slices.ContainsFunc(result.Faults, func(f network.Fault) bool { return f.Rate < leastEngineRate })
+}
+
+// A tester runs the tests between the first ranks of a report's hosts.
+type tester struct {
+	leader *agent.Leader
+	first  []agent.Member
+	ranks  []int // how many each host has
+}
+
+func newTester(leader *agent.Leader, r *Report, members []agent.Member) tester {
+	t := tester{leader: leader}
+	for _, h := range r.Hosts {
+		i, _ := slices.BinarySearchFunc(members, h.Ranks[0], func(m agent.Member, rank int) int { return m.Rank - rank })
+		t.first, t.ranks = append(t.first, members[i]), append(t.ranks, len(h.Ranks))
+	}
+	return t
+}
+
+func (t tester) Paths(ctx context.Context, from int, to []int) []network.State {
+	targets := make([]agent.Member, len(to))
+	for i, host := range to {
+		targets[i] = t.first[host]
+	}
+	return t.leader.Paths(ctx, t.first[from], targets)
+}
+
+func (t tester) Speed(ctx context.Context, from, to int, thorough bool) (network.Speed, bool) {
+	if t.leader.Lost(t.first[to]) {
+		return network.Speed{}, false
+	}
+	duration := firstTransfer
+	if thorough {
+		duration = thoroughTransfer
+	}
+	// Every pair has as many streams, or their speeds could not be compared.
+	return t.leader.Speed(ctx, t.first[from], t.first[to], min(slices.Min(t.ranks), mostStreams), duration)
+}
+
+// tryFrameworkAddrs has each host's predecessor try the addresses at which Gloo
+// and NCCL would listen there, unless the engine's is the same.
+func (t tester) tryFrameworkAddrs(ctx context.Context, r *Report) {
+	if len(t.first) < 2 {
+		return
+	}
+	unreachable := make([][]listener, len(t.first))
+	agent.Each(len(t.first), func(host int) {
+		from, to := t.first[(host+len(t.first)-1)%len(t.first)], t.first[host]
+		for _, l := range r.Hosts[host].listeners {
+			fails := func() bool {
+				return slices.Contains(t.leader.Paths(ctx, from, []agent.Member{to.At(l.Addr)}), network.Unreachable)
+			}
+			if l.Addr != to.Addr() && fails() && fails() {
+				unreachable[host] = append(unreachable[host], l)
+			}
+		}
+	})
+	r.addUnreachableListeners(unreachable)
+}
