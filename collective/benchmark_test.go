@@ -93,3 +93,22 @@ func BenchmarkAvg(b *testing.B) {
 		}
 	}
 }
+
+// BenchmarkMessage has one goroutine send and receive, which leaves the cost of
+// the code alone. "clusterenv bench pingpong" measures the round trip.
+func BenchmarkMessage(b *testing.B) {
+	for _, size := range []int{8, 1 << 10, 64 << 10} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			w, ctx, data := newWorld(b, "aa"), b.Context(), make([]byte, size)
+			b.ReportAllocs()
+			for b.Loop() {
+				if err := collective.SendMessage(ctx, w[0], data, 1, 0); err != nil {
+					b.Fatal(err)
+				}
+				if _, err := collective.RecvMessage[byte](ctx, w[1], 0, 0); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

@@ -29,13 +29,16 @@ type Message[T any] struct {
 // send or receive one at any time. If ctx ends first, the message is not
 // delivered and c stays usable.
 func SendMessage[T any](ctx context.Context, c *Comm, data []T, to, tag int) error {
-	t := c.beginClocked(ctx, sendMessage)
 	bytes := bytesOf(data)
-	code, err := typeOf[T]()
-	if err == nil {
-		err = c.messages.Send(ctx, message.Type{Code: code, Size: uint32(sizeOf[T]())}, bytes, len(data), to, tag)
+	t := c.begin(ctx, sendMessage, len(bytes))
+	typ, err := messageType[T]()
+	if err == nil && c.messages.SendShort(ctx, typ, bytes, len(data), to, tag) {
+		return c.endShortMessage(t, sendMessage, len(bytes))
 	}
-	return c.end(t, sendMessage, len(bytes), c.messageResult(sendMessage, err))
+	if t = t.clocked(); err == nil {
+		err = c.messages.Send(ctx, typ, bytes, len(data), to, tag)
+	}
+	return c.endMessage(t, sendMessage, len(bytes), err)
 }
 
 // RecvMessage waits for a message from a rank and with a tag, of which either may
@@ -46,25 +49,40 @@ func SendMessage[T any](ctx context.Context, c *Comm, data []T, to, tag int) err
 // the message has elements of another type than T; that message stays unread.
 // To wait for a rank that has closed, with nothing of it left to read, fails c.
 func RecvMessage[T any](ctx context.Context, c *Comm, from, tag int) (Message[T], error) {
-	t := c.beginClocked(ctx, recvMessage)
-	var m *message.Message
-	code, err := typeOf[T]()
-	if err == nil {
-		m, err = c.messages.Receive(ctx, message.Type{Code: code, Size: uint32(sizeOf[T]())}, from, tag)
+	t := c.begin(ctx, recvMessage, 0)
+	var m message.Contents
+	typ, err := messageType[T]()
+	if err == nil && c.messages.ReceiveShort(ctx, typ, from, tag, &m) {
+		return Message[T]{m.From, m.Tag, sliceOf[T](m.Data, m.Count)}, c.endShortMessage(t, recvMessage, len(m.Data))
 	}
-	if err != nil {
-		return Message[T]{}, c.end(t, recvMessage, 0, c.messageResult(recvMessage, err))
+	if t = t.clocked(); err == nil {
+		m, err = c.messages.Receive(ctx, typ, from, tag)
 	}
-	return Message[T]{From: m.From, Tag: m.Tag, Data: sliceOf[T](m.Data, m.Count)}, c.end(t, recvMessage, len(m.Data), nil)
+	if err = c.endMessage(t, recvMessage, len(m.Data), err); err != nil {
+		return Message[T]{}, err
+	}
+	return Message[T]{m.From, m.Tag, sliceOf[T](m.Data, m.Count)}, nil
 }
 
-// messageResult is result, with the call's name in an error that leaves the world usable.
-func (w *world) messageResult(kind callKind, err error) error {
-	if err == nil {
-		return nil
+func messageType[T any]() (message.Type, error) {
+	code, err := typeOf[T]()
+	return message.Type{Code: code, Size: uint32(sizeOf[T]())}, err
+}
+
+// endShortMessage counts a call that did not wait, and can stand for others that are not clocked.
+func (w *world) endShortMessage(t timing, kind callKind, bytes int) error {
+	w.count(t, kind, bytes, 0, true, nil)
+	return nil
+}
+
+// endMessage counts any other call, and returns the public form of its error.
+func (w *world) endMessage(t timing, kind callKind, bytes int, err error) error {
+	if err != nil {
+		if _, failed := errors.AsType[*wire.Fault](err); !failed {
+			err = fmt.Errorf("%v on rank %d: %w", kind, w.engine.Rank(), err)
+		}
+		err = w.result(err)
 	}
-	if _, failed := errors.AsType[*wire.Fault](err); !failed {
-		err = fmt.Errorf("%v on rank %d: %w", kind, w.engine.Rank(), err)
-	}
-	return w.result(err)
+	w.count(t, kind, bytes, 0, false, err)
+	return err
 }

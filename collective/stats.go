@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/cpu/message"
 )
 
 // Stats says what one rank has done with a [Comm] so far. Later releases may add fields.
@@ -21,7 +22,7 @@ type Stats struct {
 // CallStats adds up the calls of one kind, those that failed included.
 type CallStats struct {
 	Count, Bytes int64
-	// Time is measured, except for calls of up to 1 KiB on one host: of those the
+	// Time is measured, except for calls of up to 4 KiB on one host: of those the
 	// waits are measured, and the rest is estimated from one call in 64.
 	Time time.Duration
 }
@@ -68,7 +69,7 @@ func (k callKind) String() string {
 // Two readings of the clock would add a fifth to a short call through shared
 // memory, so only a sample of those is clocked (BenchmarkStats).
 const (
-	shortBytes  = 1 << 10
+	shortBytes  = message.MaxShort
 	sampleEvery = 64 // and as many are clocked to begin with
 	countBits   = 16
 )
@@ -102,7 +103,7 @@ type timing struct {
 
 var epoch = time.Now()
 
-// begin starts the timing of a call of the engine, which end must finish.
+// begin starts the timing of a call, which end or count must finish.
 func (w *world) begin(ctx context.Context, kind callKind, bytes int) timing {
 	c := &w.counters[kind]
 	if bytes <= shortBytes && c.sampling.Load() && c.unclocked.Load()%(1<<countBits) < sampleEvery-1 && !trace.IsEnabled() {
@@ -116,16 +117,28 @@ func (w *world) beginClocked(ctx context.Context, kind callKind) timing {
 	if trace.IsEnabled() {
 		t.region = trace.StartRegion(ctx, "collective."+kind.String())
 	}
-	t.start = max(time.Since(epoch), 1)
+	return t.clocked()
+}
+
+// clocked returns t with the clock started, if it was not.
+func (t timing) clocked() timing {
+	if t.start == 0 {
+		t.start = max(time.Since(epoch), 1)
+	}
 	return t
 }
 
-// end counts a call, and returns err.
+// end counts a call of the engine, and returns err.
 func (w *world) end(t timing, kind callKind, bytes int, err error) error {
-	waited := w.totalWait() - t.waited
+	w.count(t, kind, bytes, w.totalWait()-t.waited, bytes <= shortBytes, err)
+	return err
+}
+
+// count adds a call to its counter. A short one, if clocked, is a sample of those that are not.
+func (w *world) count(t timing, kind callKind, bytes int, waited time.Duration, short bool, err error) {
 	if t.start != 0 {
-		w.endClocked(t, kind, bytes, waited, err)
-		return err
+		w.countClocked(t, kind, bytes, waited, short, err)
+		return
 	}
 	c := &w.counters[kind]
 	c.unclocked.Add(uint64(bytes)<<countBits | 1)
@@ -134,10 +147,9 @@ func (w *world) end(t timing, kind callKind, bytes int, err error) error {
 		c.total.Time += waited
 		c.mu.Unlock()
 	}
-	return err
 }
 
-func (w *world) endClocked(t timing, kind callKind, bytes int, waited time.Duration, err error) {
+func (w *world) countClocked(t timing, kind callKind, bytes int, waited time.Duration, short bool, err error) {
 	duration := time.Since(epoch) - t.start
 	if t.region != nil {
 		t.region.End()
@@ -147,7 +159,7 @@ func (w *world) endClocked(t timing, kind callKind, bytes int, waited time.Durat
 	c.total.Count++
 	c.total.Bytes += int64(bytes)
 	c.total.Time += duration
-	if bytes <= shortBytes && !w.clockAll && kind < sendMessage {
+	if short && !w.clockAll {
 		c.latest[c.samples%2] = max(duration-waited, 0)
 		if c.samples++; c.samples == sampleEvery {
 			c.sampling.Store(true)

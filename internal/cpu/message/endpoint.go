@@ -118,7 +118,7 @@ func (e *Endpoint) peer(rank int) *peer {
 		e.peers.Store(&peers)
 	}
 	slot := &(*e.peers.Load())[rank]
-	slot.CompareAndSwap(nil, &peer{writer: writer{turn: make(chan struct{}, 1)}})
+	slot.CompareAndSwap(nil, &peer{writer: writer{turn: turn{freed: make(chan struct{}, 1)}}, unread: sender{rank: rank}})
 	return slot.Load()
 }
 

@@ -21,6 +21,7 @@ const (
 // is read, then queued. Its stream stands still while it is blocked.
 type inbox struct {
 	arrivals atomic.Uint64 // counts the messages that have been queued
+	length   atomic.Int32  // of queued
 	sleepers atomic.Int32  // len(sleeping)
 
 	mu                        sync.Mutex
@@ -31,6 +32,7 @@ type inbox struct {
 
 // A sender is one rank's part of an inbox.
 type sender struct {
+	rank   int
 	unread int
 	queued list
 }
@@ -41,29 +43,29 @@ type request struct {
 	typ       Type
 	sender    *sender // nil for Any
 
-	message *Message
+	message Contents
 	err     error
 	done    chan struct{} // if it sleeps: closed once it has a message or an error
 }
 
-func (r *request) matches(m *Message) bool {
-	return (r.from == Any || r.from == m.From) && (r.tag == Any || r.tag == m.Tag)
+func (r *request) matches(m *entry) bool {
+	return (r.from == Any || r.from == m.sender.rank) && (r.tag == Any || r.tag == m.tag)
 }
 
 // accept gives r the message m that it matches, or an error if the type is another.
-func (r *request) accept(m *Message) bool {
+func (r *request) accept(m *entry) bool {
 	if r.typ != m.typ {
 		r.err = fmt.Errorf("the message from rank %d with tag %d holds elements of %v, not of %v; it stays unread until it is received with its own type",
-			m.From, m.Tag, m.typ, r.typ)
+			m.sender.rank, m.tag, m.typ, r.typ)
 		return false
 	}
-	r.message = m
+	r.message = m.contents()
 	return true
 }
 
 // announce enters a message whose header is known, and reports whether its data
 // may be read. Otherwise m.admitted is closed when it may.
-func (in *inbox) announce(m *Message) bool {
+func (in *inbox) announce(m *entry) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.hasRoomFor(m) {
@@ -76,18 +78,18 @@ func (in *inbox) announce(m *Message) bool {
 }
 
 // hasRoomFor is also true of a message that a receiver waits for, unless another is on its way to that one.
-func (in *inbox) hasRoomFor(m *Message) bool {
+func (in *inbox) hasRoomFor(m *entry) bool {
 	return in.unread < maxUnread || m.sender.unread+m.cost() <= senderAllowance ||
 		slices.ContainsFunc(in.sleeping, func(r *request) bool { return r.matches(m) && in.arriving.find(inInbox, r) == nil })
 }
 
-func (in *inbox) admit(m *Message) {
+func (in *inbox) admit(m *entry) {
 	in.unread += m.cost()
 	m.sender.unread += m.cost()
 	in.arriving.push(inInbox, m)
 }
 
-func (in *inbox) release(m *Message) {
+func (in *inbox) release(m *entry) {
 	in.unread -= m.cost()
 	m.sender.unread -= m.cost()
 }
@@ -106,7 +108,7 @@ func (in *inbox) admitBlocked() {
 }
 
 // waitsForRoom reports whether an announced message is blocked.
-func (m *Message) waitsForRoom() bool {
+func (m *entry) waitsForRoom() bool {
 	if m.admitted == nil {
 		return false
 	}
@@ -119,7 +121,7 @@ func (m *Message) waitsForRoom() bool {
 }
 
 // withdraw forgets an announced message that will not be delivered.
-func (in *inbox) withdraw(m *Message) {
+func (in *inbox) withdraw(m *entry) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if m.waitsForRoom() {
@@ -132,7 +134,7 @@ func (in *inbox) withdraw(m *Message) {
 }
 
 // deliver hands an arriving message, now whole, to a sleeping receiver or to the queue.
-func (in *inbox) deliver(m *Message) {
+func (in *inbox) deliver(m *entry) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	defer in.admitBlocked()
@@ -154,6 +156,7 @@ func (in *inbox) deliver(m *Message) {
 	}
 	in.queued.push(inInbox, m)
 	m.sender.queued.push(inSender, m)
+	in.length.Add(1)
 	in.arrivals.Add(1)
 }
 
@@ -165,19 +168,24 @@ func (in *inbox) take(r *request) bool {
 }
 
 func (in *inbox) takeLocked(r *request) bool {
-	var m *Message
+	var m *entry
 	if r.sender == nil {
 		m = in.queued.find(inInbox, r)
 	} else {
 		m = r.sender.queued.find(inSender, r)
 	}
 	if m != nil && r.accept(m) {
-		in.queued.remove(inInbox, m)
-		m.sender.queued.remove(inSender, m)
-		in.release(m)
+		in.dequeue(m)
 		in.admitBlocked()
 	}
 	return m != nil
+}
+
+func (in *inbox) dequeue(m *entry) {
+	in.queued.remove(inInbox, m)
+	m.sender.queued.remove(inSender, m)
+	in.length.Add(-1)
+	in.release(m)
 }
 
 // post answers r from the queue, or leaves it for deliver. Either way r.done is closed once it is answered.
@@ -211,8 +219,6 @@ func (in *inbox) clear() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for m := in.queued.first; m != nil; m = in.queued.first {
-		in.queued.remove(inInbox, m)
-		m.sender.queued.remove(inSender, m)
-		in.release(m)
+		in.dequeue(m)
 	}
 }

@@ -17,6 +17,9 @@ const (
 	maxLength   = 1 << 47 // no process has more addresses
 )
 
+// MaxShort is the most data that is written in one piece with its header and trailer.
+const MaxShort = 4 << 10
+
 // A Type is what sender and receiver must agree on.
 type Type struct {
 	Code reduce.Type
@@ -30,17 +33,29 @@ func (t Type) String() string {
 	return t.Code.String()
 }
 
-// A Message is one that has arrived, or has begun to.
-type Message struct {
+// Contents is a message as its receiver gets it.
+type Contents struct {
 	From, Tag int
 	Count     int    // of elements, which may have no size
 	Data      []byte // aligned for any type
+}
 
-	typ      Type
-	length   int
+type header struct {
+	typ                Type
+	tag, count, length int
+}
+
+// An entry is a message in an inbox, from when its header is known.
+type entry struct {
+	header
+	data     []byte
 	sender   *sender
 	links    [2]link       // in one of the inbox's lists, and in its sender's
 	admitted chan struct{} // if it had to wait for room: closed once it has some
+}
+
+func (m *entry) contents() Contents {
+	return Contents{From: m.sender.rank, Tag: m.tag, Count: m.count, Data: m.data}
 }
 
 func appendHeader(b []byte, typ Type, tag, count int) []byte {
@@ -49,34 +64,35 @@ func appendHeader(b []byte, typ Type, tag, count int) []byte {
 	return binary.LittleEndian.AppendUint64(b, uint64(typ.Code)<<32|uint64(typ.Size))
 }
 
-func (m *Message) parseHeader(b *[headerBytes]byte) (ok bool) {
-	m.Count, m.Tag = int(binary.LittleEndian.Uint64(b[:])), int(binary.LittleEndian.Uint64(b[8:]))
-	m.typ = Type{reduce.Type(b[20]), binary.LittleEndian.Uint32(b[16:])}
-	overflow, length := bits.Mul64(uint64(m.Count), uint64(m.typ.Size))
-	m.length = int(length)
-	return m.Count >= 0 && m.Tag >= 0 && overflow == 0 && length < maxLength
+func (h *header) parse(b *[headerBytes]byte) (ok bool) {
+	h.count, h.tag = int(binary.LittleEndian.Uint64(b[:])), int(binary.LittleEndian.Uint64(b[8:]))
+	h.typ = Type{reduce.Type(b[20]), binary.LittleEndian.Uint32(b[16:])}
+	overflow, length := bits.Mul64(uint64(h.count), uint64(h.typ.Size))
+	h.length = int(length)
+	return h.count >= 0 && h.tag >= 0 && overflow == 0 && length < maxLength
 }
 
-func (m *Message) allocate() {
-	words := make([]uint64, (m.length+7)/8)
-	m.Data = unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), m.length)
+// allocate returns memory for a message's data. It is never nil.
+func allocate(length int) []byte {
+	words := make([]uint64, (length+7)/8)
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), length)
 }
 
 // cost is what m counts for while it is unread.
-func (m *Message) cost() int { return m.length + int(unsafe.Sizeof(*m)) }
+func (m *entry) cost() int { return m.length + int(unsafe.Sizeof(*m)) }
 
-type link struct{ previous, next *Message }
+type link struct{ previous, next *entry }
 
-// The indexes of Message.links.
+// The indexes of entry.links.
 const (
 	inInbox = iota
 	inSender
 )
 
 // A list holds messages in order, through one of their links.
-type list struct{ first, last *Message }
+type list struct{ first, last *entry }
 
-func (l *list) push(by int, m *Message) {
+func (l *list) push(by int, m *entry) {
 	if m.links[by] = (link{previous: l.last}); l.last == nil {
 		l.first = m
 	} else {
@@ -85,7 +101,7 @@ func (l *list) push(by int, m *Message) {
 	l.last = m
 }
 
-func (l *list) remove(by int, m *Message) {
+func (l *list) remove(by int, m *entry) {
 	previous, next := m.links[by].previous, m.links[by].next
 	if previous == nil {
 		l.first = next
@@ -101,7 +117,7 @@ func (l *list) remove(by int, m *Message) {
 }
 
 // find returns the first message that r matches, or nil.
-func (l *list) find(by int, r *request) *Message {
+func (l *list) find(by int, r *request) *entry {
 	m := l.first
 	for m != nil && !r.matches(m) {
 		m = m.links[by].next

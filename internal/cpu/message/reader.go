@@ -29,8 +29,8 @@ type reader struct {
 	ahead    []byte     // the part of buffer that has not been used
 	header   [headerBytes]byte
 	trailer  [1]byte
-	message  *Message // once its header is whole
-	received int      // of the header, or else of the data
+	message  *entry // once its header is whole
+	received int    // of the header, or else of the data
 }
 
 // serve reads the stream that rank has opened, until it ends.
@@ -77,7 +77,7 @@ func (r *reader) drain() (blocked <-chan struct{}, err error) {
 		moved := r.catchUp()
 		r.mu.Lock()
 		m, err := r.message, r.err
-		waited := m != nil && m.Data == nil
+		waited := m != nil && m.data == nil
 		r.mu.Unlock()
 		switch {
 		case err != nil || m == nil:
@@ -126,11 +126,11 @@ func (r *reader) poll() (moved, partial bool) {
 func (r *reader) read() (moved bool) {
 	for r.err == nil {
 		m := r.message
-		if m != nil && m.Data == nil {
+		if m != nil && m.data == nil {
 			if m.waitsForRoom() {
 				break
 			}
-			m.allocate()
+			m.data = allocate(m.length)
 		}
 		var n int
 		switch {
@@ -140,7 +140,7 @@ func (r *reader) read() (moved bool) {
 				r.begin()
 			}
 		case r.received < m.length:
-			n = r.fetch(m.Data[r.received:])
+			n = r.fetch(m.data[r.received:])
 			r.received += n
 		case r.fetch(r.trailer[:]) == 1:
 			r.end()
@@ -155,8 +155,8 @@ func (r *reader) read() (moved bool) {
 }
 
 func (r *reader) begin() {
-	m := &Message{From: r.rank, sender: r.sender}
-	if !m.parseHeader(&r.header) {
+	m := &entry{sender: r.sender}
+	if !m.parse(&r.header) {
 		r.fail(wire.ErrMalformed)
 		return
 	}

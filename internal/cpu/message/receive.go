@@ -9,19 +9,19 @@ import (
 
 // Receive returns the first message that matches from and tag, of which either
 // may be Any. If ctx ends first it returns ctx's error, and no message is lost.
-func (e *Endpoint) Receive(ctx context.Context, typ Type, from, tag int) (*Message, error) {
+func (e *Endpoint) Receive(ctx context.Context, typ Type, from, tag int) (Contents, error) {
 	if tag < Any {
-		return nil, fmt.Errorf("tag is %d; %w, or AnyTag", tag, errNegativeTag)
+		return Contents{}, fmt.Errorf("tag is %d; %w, or AnyTag", tag, errNegativeTag)
 	}
 	r := request{from: from, tag: tag, typ: typ}
 	if from != Any {
 		if err := e.checkRank("from", from); err != nil {
-			return nil, fmt.Errorf("%w, or AnyRank", err)
+			return Contents{}, fmt.Errorf("%w, or AnyRank", err)
 		}
 		r.sender = &e.peer(from).unread
 	}
 	if err := e.check(ctx); err != nil {
-		return nil, err
+		return Contents{}, err
 	}
 
 	// The streams are read before the queue, or those in shared memory would starve while it is not empty.
@@ -35,7 +35,7 @@ func (e *Endpoint) Receive(ctx context.Context, typ Type, from, tag int) (*Messa
 		}
 		if moved && partial {
 			if err := e.check(ctx); err != nil {
-				return nil, err
+				return Contents{}, err
 			}
 			spin = e.spinner()
 		} else if !spin.again() {
@@ -60,7 +60,7 @@ func (e *Endpoint) poll(from int) (moved, partial bool) {
 }
 
 // sleep leaves the streams to their goroutines, and waits for one of them to answer r.
-func (e *Endpoint) sleep(ctx context.Context, r request) (*Message, error) {
+func (e *Endpoint) sleep(ctx context.Context, r request) (Contents, error) {
 	e.inbox.post(&r)
 	for _, reader := range *e.polled.Load() {
 		if reader.ring != nil && (r.from == Any || r.from == reader.rank) {
@@ -85,9 +85,9 @@ func (e *Endpoint) sleep(ctx context.Context, r request) (*Message, error) {
 		case !e.inbox.cancel(&r):
 			return r.message, r.err
 		case gone != Any:
-			return nil, e.lose(gone, io.EOF)
+			return Contents{}, e.lose(gone, io.EOF)
 		}
-		return nil, e.check(ctx)
+		return Contents{}, e.check(ctx)
 	}
 }
 

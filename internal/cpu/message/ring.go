@@ -52,7 +52,8 @@ type ring struct {
 	mapping []byte
 
 	slot, position       uint64 // the slots and the bytes of bulk that this end is done with
-	offset               int    // the reader's, within its slot's data
+	offset, length       int    // of the write that the reader is at
+	peeked               uint64 // the position after that write
 	slotLimit, bulkLimit uint64 // how far the writer could go when it last looked
 }
 
@@ -72,63 +73,82 @@ func (r *ring) unmap() { _ = unix.Munmap(r.mapping) }
 func (r *ring) wantData()  { r.dataWanted.Store(true) }
 func (r *ring) wantSpace() { r.spaceWanted.Store(true) }
 
-// extent returns where a write of n bytes lies in the bulk, and the position
-// after it. It begins a cache line and does not wrap around.
-func (r *ring) extent(n int) (start int, next uint64) {
+// extent returns where the next write, of n bytes, lies, and the position after
+// it. In the bulk it begins a cache line and does not wrap around.
+func (r *ring) extent(n int) (data []byte, next uint64) {
+	if s := &r.slots[r.slot%ringSlots]; n <= len(s.inline) {
+		return s.inline[:n], r.position
+	}
 	position := r.position
 	if position%bulkBytes+uint64(n) > bulkBytes {
 		position += bulkBytes - position%bulkBytes
 	}
-	return int(position % bulkBytes), position + uint64(n+separation-1)&^(separation-1)
+	return r.bulk[position%bulkBytes:][:n], position + uint64(n+separation-1)&^(separation-1)
 }
 
-// write copies some of b, which is not empty, if there is room. It reports whether to ring the doorbell.
-func (r *ring) write(b []byte) (n int, wake bool) {
-	s := &r.slots[r.slot%ringSlots]
-	n = min(len(b), segmentBytes)
-	start, next := 0, r.position
-	if n > len(s.inline) {
-		start, next = r.extent(n)
-	}
+// reserve returns the memory for the next write, of 1 to segmentBytes bytes, or nil if there is no room.
+func (r *ring) reserve(n int) []byte {
+	data, next := r.extent(n)
 	if r.slot >= r.slotLimit || next > r.bulkLimit {
 		r.slotLimit, r.bulkLimit = r.slotsRead.Load()+ringSlots, r.bulkRead.Load()+bulkBytes
 		if r.slot >= r.slotLimit || next > r.bulkLimit {
-			return 0, false
+			return nil
 		}
 	}
-	if n > len(s.inline) {
-		reduce.Copy(r.bulk[start:], b[:n])
-	} else {
-		copy(s.inline[:], b)
-	}
-	r.slot, r.position = r.slot+1, next
-	s.state.Store(r.slot<<16 | uint64(n))
-	return n, r.dataWanted.take()
+	return data
 }
 
-// read copies to b some of what has been written. It reports whether to ring the doorbell.
-func (r *ring) read(b []byte) (n int, wake bool) {
+// commit publishes the n bytes that were reserved. It reports whether to ring the doorbell.
+func (r *ring) commit(n int) (wake bool) {
 	s := &r.slots[r.slot%ringSlots]
-	state := s.state.Load()
+	_, r.position = r.extent(n)
+	r.slot++
+	s.state.Store(r.slot<<16 | uint64(n))
+	return r.dataWanted.take()
+}
+
+// peek returns what is unread of the oldest write, or nil.
+func (r *ring) peek() []byte {
+	state := r.slots[r.slot%ringSlots].state.Load()
 	if state&^0xffff != (r.slot+1)<<16 {
+		return nil
+	}
+	var data []byte
+	data, r.peeked = r.extent(int(state & 0xffff))
+	r.length = len(data)
+	return data[r.offset:]
+}
+
+// consume passes over n bytes of what peek has returned. It reports whether to ring the doorbell.
+func (r *ring) consume(n int) (wake bool) {
+	if r.offset += n; r.offset < r.length {
+		return false
+	}
+	if r.peeked != r.position {
+		r.bulkRead.Store(r.peeked)
+	}
+	r.slot, r.position, r.offset = r.slot+1, r.peeked, 0
+	r.slotsRead.Store(r.slot)
+	return r.spaceWanted.take()
+}
+
+// write copies some of b, which is not empty, if there is room.
+func (r *ring) write(b []byte) (n int, wake bool) {
+	data := r.reserve(min(len(b), segmentBytes))
+	if data == nil {
 		return 0, false
 	}
-	length, next := int(state&0xffff), r.position
-	if length > len(s.inline) {
-		var start int
-		start, next = r.extent(length)
-		n = min(len(b), length-r.offset)
-		reduce.Copy(b[:n], r.bulk[start+r.offset:])
-	} else {
-		n = copy(b, s.inline[r.offset:length])
+	reduce.Copy(data, b)
+	return len(data), r.commit(len(data))
+}
+
+// read copies to b some of what has been written.
+func (r *ring) read(b []byte) (n int, wake bool) {
+	data := r.peek()
+	if data == nil {
+		return 0, false
 	}
-	if r.offset += n; r.offset < length {
-		return n, false
-	}
-	if next != r.position {
-		r.bulkRead.Store(next)
-	}
-	r.slot, r.position, r.offset = r.slot+1, next, 0
-	r.slotsRead.Store(r.slot)
-	return n, r.spaceWanted.take()
+	reduce.Copy(b, data)
+	n = min(len(b), len(data))
+	return n, r.consume(n)
 }

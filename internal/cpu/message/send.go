@@ -9,17 +9,13 @@ import (
 	"time"
 )
 
-const (
-	// maxAssembled is the most data that is copied, to go out in one write with its header and trailer.
-	maxAssembled = 4 << 10
-	// contextCheck is how often a sender that waits for a socket looks at its context.
-	contextCheck = 10 * time.Millisecond
-)
+// contextCheck is how often a sender that waits for a socket looks at its context.
+const contextCheck = 10 * time.Millisecond
 
 // A writer sends messages on the stream to one rank.
 type writer struct {
-	turn   chan struct{} // holds a value while a goroutine uses the fields below
-	socket *socket       // the stream or, with a ring, its doorbell; nil until it is dialed
+	turn   turn    // held by the goroutine that uses the fields below
+	socket *socket // the stream or, with a ring, its doorbell; nil until it is dialed
 	ring   *ring
 	buffer []byte
 
@@ -41,25 +37,25 @@ func (e *Endpoint) Send(ctx context.Context, typ Type, data []byte, count, to, t
 	}
 	p := e.peer(to)
 	w := &p.writer
-	if err := e.awaitTurn(ctx, w); err != nil {
-		return err
+	if !w.turn.lock(ctx.Done(), e.ended) {
+		return e.check(ctx)
 	}
 	if to == e.Rank {
-		defer w.endTurn()
-		return e.sendToSelf(ctx, &Message{From: to, Tag: tag, Count: count, typ: typ, length: len(data), sender: &p.unread}, data)
+		defer w.turn.unlock()
+		return e.sendToSelf(ctx, &entry{header: header{typ, tag, count, len(data)}, sender: &p.unread}, data)
 	}
 	// The stream is opened in the background, so that the end of ctx does not leave it half open.
 	for w.socket == nil && w.broken.Load() == nil {
 		if !e.start(func() { e.maintain(w, to) }) {
-			w.endTurn()
+			w.turn.unlock()
 			return e.Err()
 		}
-		if err := e.awaitTurn(ctx, w); err != nil {
-			return err
+		if !w.turn.lock(ctx.Done(), e.ended) {
+			return e.check(ctx)
 		}
 	}
 
-	assembled := min(len(data), maxAssembled)
+	assembled := min(len(data), MaxShort)
 	w.buffer = append(appendHeader(w.buffer[:0], typ, tag, count), data[:assembled]...)
 	var sent int
 	var err error
@@ -70,12 +66,12 @@ func (e *Endpoint) Send(ctx context.Context, typ Type, data []byte, count, to, t
 		sent, err = e.write(ctx, w, w.buffer, data[assembled:], completeTrailer)
 	}
 	if err == nil {
-		w.endTurn()
+		w.turn.unlock()
 		return nil
 	}
 	broken := w.broken.Load()
 	if broken != nil || sent == 0 || !e.start(func() { e.abandon(w, sent, headerBytes+len(data)+1) }) {
-		w.endTurn()
+		w.turn.unlock()
 	}
 	if broken != nil {
 		return e.lose(to, *broken)
@@ -85,24 +81,7 @@ func (e *Endpoint) Send(ctx context.Context, typ Type, data []byte, count, to, t
 
 var completeTrailer = []byte{complete}
 
-func (e *Endpoint) awaitTurn(ctx context.Context, w *writer) error {
-	select {
-	case w.turn <- struct{}{}:
-		return nil
-	default:
-	}
-	select {
-	case w.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-	case <-e.ended:
-	}
-	return e.check(ctx)
-}
-
-func (w *writer) endTurn() { <-w.turn }
-
-func (e *Endpoint) sendToSelf(ctx context.Context, m *Message, data []byte) error {
+func (e *Endpoint) sendToSelf(ctx context.Context, m *entry, data []byte) error {
 	if !e.inbox.announce(m) {
 		select {
 		case <-m.admitted:
@@ -114,8 +93,8 @@ func (e *Endpoint) sendToSelf(ctx context.Context, m *Message, data []byte) erro
 			return err
 		}
 	}
-	m.allocate()
-	copy(m.Data, data)
+	m.data = allocate(m.length)
+	copy(m.data, data)
 	e.inbox.deliver(m)
 	return nil
 }
@@ -126,24 +105,24 @@ func (e *Endpoint) maintain(w *writer, rank int) {
 	err := e.dial(w, rank)
 	if err != nil {
 		w.fail(err)
-		w.endTurn()
+		w.turn.unlock()
 		return
 	}
-	w.endTurn()
+	w.turn.unlock()
 	stop := context.AfterFunc(e.ctx, w.socket.close)
 	defer stop()
 	for err == nil {
 		err = e.watch(w)
-		w.wake()
+		signal(w.space)
 	}
 	w.fail(err)
-	w.wake()
+	signal(w.space)
 	w.socket.close()
-	w.turn <- struct{}{}
+	w.turn.lock(nil, nil)
 	if w.ring != nil {
 		w.ring.unmap()
 	}
-	w.endTurn()
+	w.turn.unlock()
 	if errors.Is(err, errStalled) {
 		_ = e.lose(rank, err)
 	}
@@ -168,13 +147,6 @@ func (e *Endpoint) watch(w *writer) error {
 }
 
 func (w *writer) fail(err error) { w.broken.CompareAndSwap(nil, &err) }
-
-func (w *writer) wake() {
-	select {
-	case w.space <- struct{}{}:
-	default:
-	}
-}
 
 // write writes all the parts unless ctx, the world or the stream ends, and returns the bytes written.
 func (e *Endpoint) write(ctx context.Context, w *writer, parts ...[]byte) (sent int, err error) {
@@ -228,7 +200,7 @@ func (w *writer) tryWrite(b []byte) int {
 
 // abandon fills up a message of which only part was sent, in the turn that it is given.
 func (e *Endpoint) abandon(w *writer, sent, total int) {
-	defer w.endTurn()
+	defer w.turn.unlock()
 	_, err := e.write(e.ctx, w, w.buffer[min(sent, headerBytes):headerBytes])
 	zeros := make([]byte, segmentBytes)
 	for rest := total - max(sent, headerBytes); rest > 0 && err == nil; rest -= len(zeros) {
