@@ -136,6 +136,21 @@ func TestMessagesFromManyGoroutinesDuringCollectives(t *testing.T) {
 	}
 }
 
+func TestReceiveFromAnyStarvesNoSender(t *testing.T) {
+	w := newWorld(t, "aaa")
+	for range 50 {
+		mustSend(t, w[1], 0, 0, 1)
+		mustSend(t, w[2], 0, 0, 2)
+	}
+	var counts [3]int
+	for range 50 {
+		counts[mustReceive[int](t, w[0], collective.AnyRank, 0).From]++
+	}
+	if min(counts[1], counts[2]) < 10 {
+		t.Errorf("received %v from the ranks", counts)
+	}
+}
+
 // The pauses find the receiver spinning, about to sleep, and asleep.
 func TestMessageWakesItsReceiver(t *testing.T) {
 	for _, layout := range []string{"aa", "ab"} {

@@ -52,11 +52,12 @@ type Endpoint struct {
 	cancel     context.CancelFunc
 	background sync.WaitGroup
 
-	inbox   inbox
-	peers   atomic.Pointer[[]atomic.Pointer[peer]] // made at first use
-	polled  atomic.Pointer[[]*reader]              // those that a receiver from Any reads itself
-	mu      sync.Mutex                             // for changes to peers and polled, and to start goroutines
-	sockets int                                    // in polled
+	inbox    inbox
+	peers    atomic.Pointer[[]atomic.Pointer[peer]] // made at first use
+	polled   atomic.Pointer[[]*reader]              // those that a receiver from Any reads itself
+	rotation atomic.Uint32                          // of the reader that ReceiveShort begins with, so that none starves
+	mu       sync.Mutex                             // for changes to peers and polled, and to start goroutines
+	sockets  int                                    // in polled
 }
 
 // A peer is the state of the traffic with one rank.

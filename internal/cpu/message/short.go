@@ -43,12 +43,18 @@ func (e *Endpoint) ReceiveShort(ctx context.Context, typ Type, from, tag int, in
 	if from < Any || from >= e.Size || e.check(ctx) != nil {
 		return false
 	}
-	readers := *e.polled.Load()
+	readers, first := *e.polled.Load(), 0
 	if from != Any {
 		readers = []*reader{e.peer(from).reader.Load()}
+	} else if len(readers) > 1 {
+		first = int(e.rotation.Add(1) % uint32(len(readers)))
 	}
 	for range shortTries {
-		for _, r := range readers {
+		for i := range readers {
+			if i += first; i >= len(readers) {
+				i -= len(readers)
+			}
+			r := readers[i]
 			if r == nil || r.ring == nil || !r.mu.TryLock() {
 				return false
 			}
