@@ -95,7 +95,6 @@ func TestMessagesThatCannotMatch(t *testing.T) {
 			return collective.Recv(ctx, c, make([]float32, n), from)
 		}
 	}
-	const unbuffered = 16 << 20
 	for name, tt := range map[string]struct {
 		calls [2]rankFunc
 		words []string
@@ -103,9 +102,9 @@ func TestMessagesThatCannotMatch(t *testing.T) {
 		"shorter":          {[2]rankFunc{send(3, 1), recv(5000, 0)}, []string{"Send(3 float32, to rank 1)", "Recv(5000 float32, from rank 0)"}},
 		"longer":           {[2]rankFunc{send(5000, 1), recv(3, 0)}, []string{"Send(5000", "Recv(3"}},
 		"both receive":     {[2]rankFunc{recv(1, 1), recv(1, 0)}, []string{"from rank 0", "from rank 1"}},
-		"both send":        {[2]rankFunc{send(unbuffered, 1), send(unbuffered, 0)}, []string{"to rank 0", "to rank 1"}},
+		"both send":        {[2]rankFunc{send(unbuffered/4, 1), send(unbuffered/4, 0)}, []string{"to rank 0", "to rank 1"}},
 		"recv and barrier": {[2]rankFunc{recv(1, 1), barrier}, []string{"Recv(", "Barrier()"}},
-		"send and barrier": {[2]rankFunc{send(unbuffered, 1), barrier}, []string{"Send(", "Barrier()"}},
+		"send and barrier": {[2]rankFunc{send(unbuffered/4, 1), barrier}, []string{"Send(", "Barrier()"}},
 	} {
 		for _, layout := range []string{"aa", "ab"} {
 			t.Run(name+"/"+layout, func(t *testing.T) {
@@ -259,20 +258,20 @@ func TestDeadlineInRecvNamesTheSender(t *testing.T) {
 	})
 }
 
-// A rank that gives up takes its lent buffer back while its peer is still reading it.
-func TestLenderGivesUp(t *testing.T) {
+// A rank that gives up takes its buffer from Alloc back while its peer is still reading it.
+func TestExporterGivesUp(t *testing.T) {
 	const n = 8 << 20
 	for attempt := range 10 {
 		w := newWorld(t, "aa")
 		ctx, cancel := context.WithCancel(t.Context())
-		lent, got := alloc[int32](t, w[0], n), make([]int32, n)
+		exported, got := alloc[int32](t, w[0], n), make([]int32, n)
 		w.each(func(c *collective.Comm) error {
 			if c.Rank() == 0 {
-				for collective.Broadcast(ctx, c, lent, 0) == nil {
+				for collective.Broadcast(ctx, c, exported, 0) == nil {
 					time.AfterFunc(time.Duration(attempt)*time.Millisecond, cancel)
 				}
-				for i := range lent {
-					lent[n-1-i] = -1
+				for i := range exported {
+					exported[n-1-i] = -1
 				}
 			} else {
 				for collective.Broadcast(t.Context(), c, got, 0) == nil {
@@ -293,6 +292,9 @@ func TestCloseEndsACall(t *testing.T) {
 		w[0].Close()
 		if err := request.Wait(); !errors.Is(err, collective.ErrClosed) {
 			t.Errorf("got %v", err)
+		}
+		if err := w[1].Barrier(t.Context()); !errors.Is(err, collective.ErrLost) || mustBe[*collective.RankError](t, err).Rank != 0 {
+			t.Errorf("its peer got %v", err)
 		}
 	})
 }

@@ -203,15 +203,15 @@ func TestOver4GiB(t *testing.T) {
 		return buf
 	}
 	dst, srcs := sparse(), [][]byte{sparse(), sparse()}
-	marks := []int{0, 1<<31 + 1, 1<<32 - 1, 1 << 32, n - 1}
+	probes := []int{0, 1<<31 + 1, 1<<32 - 1, 1 << 32, n - 1}
 	for _, layout := range []string{"aa", "ab"} {
-		for i, at := range marks {
+		for i, at := range probes {
 			dst[at], srcs[0][at], srcs[1][at] = 0, byte(i+1), 10
 		}
 		newWorld(t, layout).must(t, func(c *collective.Comm) error {
 			return collective.Reduce(t.Context(), c, dst, srcs[c.Rank()], collective.Sum, 1)
 		})
-		for i, at := range marks {
+		for i, at := range probes {
 			if dst[at] != byte(i+11) {
 				t.Errorf("%s: element %d is %d", layout, at, dst[at])
 			}

@@ -83,6 +83,15 @@ func (s *peerSet) peerLocked(rank int) *peer {
 	return p
 }
 
+// spawn runs f in the background. It does nothing after close.
+func (s *peerSet) spawn(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() == nil {
+		s.running.Go(f)
+	}
+}
+
 func (s *peerSet) notifyLocked() {
 	if s.changed != nil {
 		close(s.changed)

@@ -187,7 +187,7 @@ func (s shrinker) sendToEach(ranks []int, kind wire.FrameKind, body []byte) (sen
 			}
 		})
 	}
-	s.running.Go(sent.Wait)
+	s.spawn(sent.Wait)
 	return sent
 }
 
@@ -217,7 +217,7 @@ func (s shrinker) send(rank int, kind wire.FrameKind, body []byte) {
 func (s shrinker) follow(ctx context.Context, leader, port int) (decision, error) {
 	watching, cancel := context.WithCancel(s.ctx)
 	defer cancel()
-	s.running.Go(func() { s.watchLeader(watching, leader) })
+	s.spawn(func() { s.watchLeader(watching, leader) })
 	var body []byte
 	accepted := false
 	err := s.await(ctx, func() bool {

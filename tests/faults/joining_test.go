@@ -107,7 +107,7 @@ func TestRankDiesWhileOthersJoin(t *testing.T) {
 	}
 }
 
-func TestConflictingClaims(t *testing.T) {
+func TestConflictingCheckIns(t *testing.T) {
 	for name, tt := range map[string]struct {
 		rank, size int
 		words      []string
@@ -136,6 +136,9 @@ func TestLateDuplicateLeavesTheJobAlone(t *testing.T) {
 	j, extras := startAll(t, all), startAll(t, all[:2])
 	j.do("join")
 	extras.tell("join").fail(hang, "mismatch", "duplicate")
+	time.Sleep(3 * time.Second) // after which one might belong to another world, and so waits for its deadline
+	startAll(t, all[1:2], "CLUSTERENV_TIMEOUT=2s").tell("join").fail(hang, "mismatch", "rank 1 on", "duplicate")
+	startAll(t, all).do("join")
 	j.do("sum", 10)
 }
 

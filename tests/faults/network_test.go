@@ -53,14 +53,14 @@ func TestNetworkIsPartlyCut(t *testing.T) {
 	j.do("join")
 	j.do("loop", counts["small"])
 	drop(t, l, "node9", "ip saddr 10.77.0.10")
-	j.fail(peerTimeout+2*time.Second, "lost")
+	j.failOnPath([2]int{0, 1}, "rank 0 on node9", "rank 1 on node10")
 	var survivors job
 	for i, got := range j.tell("shrink").hear(hang) {
 		if got.Err == "" {
 			survivors = append(survivors, j[i])
 		}
 	}
-	if len(survivors) < 3 || len(survivors) > 4 {
+	if len(survivors) != 4 {
 		t.Fatalf("%d ranks went on", len(survivors))
 	}
 	if got := survivors.do("sum", counts["large"]); got[0].Size != len(survivors) {
@@ -76,7 +76,7 @@ func TestOnlyLargePacketsAreLost(t *testing.T) {
 	j := startAllInLab(t, l, infos("ab", "node9"), peerTimeoutVar)
 	j.do("join")
 	j.do("sum", counts["small"])
-	j.tell("sum", counts["large"]).fail(hang, "lost", "rank 1 on node10", "has not delivered")
+	j.tell("sum", counts["large"]).failOnPath([2]int{0, 1}, "rank 0 on node9", "rank 1 on node10", "has not delivered")
 }
 
 func TestAwkwardNetworks(t *testing.T) {

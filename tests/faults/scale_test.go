@@ -70,7 +70,7 @@ func privateMemory(b *testing.B, j job) (total int) {
 	return total
 }
 
-func sockets(b *testing.B, r *rank) (count int) {
+func sockets(b testing.TB, r *rank) (count int) {
 	dir := fmt.Sprintf("/proc/%d/fd/", r.cmd.Process.Pid)
 	entries, err := os.ReadDir(dir)
 	if err != nil {

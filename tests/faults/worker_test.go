@@ -41,10 +41,11 @@ func TestMain(m *testing.M) {
 // A reply is a worker's answer to a command.
 type reply struct {
 	Err        string
-	Kind       string // of the error: lost, rank, mismatch, missing or minority
+	Kind       string // of the error: path, lost, rank, mismatch, missing or minority
 	Culprit    int
 	Host       string
 	Missing    []int
+	Ends       [2]int // of a broken path
 	Rank, Size int
 	Shared     bool // with the next rank
 	Addr       string
@@ -77,7 +78,9 @@ func (w *worker) answer(err error) {
 	if err != nil {
 		r.Err = err.Error()
 	}
-	if e, ok := errors.AsType[*collective.RankError](err); ok {
+	if e, ok := errors.AsType[*collective.PathError](err); ok && errors.Is(err, collective.ErrLost) {
+		r.Kind, r.Ends = "path", [2]int{e.Ends[0].Rank, e.Ends[1].Rank}
+	} else if e, ok := errors.AsType[*collective.RankError](err); ok {
 		if r.Kind, r.Culprit, r.Host = "rank", e.Rank, e.Host; errors.Is(err, collective.ErrLost) {
 			r.Kind = "lost"
 		}

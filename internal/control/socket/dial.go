@@ -46,7 +46,7 @@ type Greeted struct {
 func (d *Dialer) Dial(ctx context.Context, addrs []netip.Addr, port int, accept func(peer wire.Hello) bool) (*Greeted, error) {
 	g, err := first(ctx, addrs, func(ctx context.Context, addr netip.Addr) (*Greeted, error) {
 		dialer := net.Dialer{KeepAlive: -1, Control: d.Control}
-		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr, uint16(port)))
+		conn, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(addr, uint16(port)).String())
 		if err != nil {
 			return nil, err
 		}

@@ -24,7 +24,7 @@ const (
 )
 
 // grace is how long a handshake is safe from eviction. Ranks on a busy host need it.
-var grace = [stages]time.Duration{silent: 25 * time.Millisecond, greeted: 500 * time.Millisecond}
+var grace = [stages]time.Duration{silent: 25 * time.Millisecond, greeted: 250 * time.Millisecond}
 
 // maxDoubt is after how many evictions, net of proofs, there is no grace left.
 const maxDoubt = 32
