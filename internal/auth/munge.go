@@ -54,7 +54,7 @@ func (m *mungeUser) redeem(_ net.Conn, issued []byte) (key, error) {
 	}
 	got, err := m.daemon.Decode(issued)
 	if munge.Rejected(err) {
-		return key{}, fmt.Errorf("%w (%w)", byMUNGE.refusal(), err)
+		return key{}, fmt.Errorf("%w (%w)", ErrOtherUser, err)
 	}
 	if err != nil {
 		return key{}, err
@@ -62,7 +62,7 @@ func (m *mungeUser) redeem(_ net.Conn, issued []byte) (key, error) {
 	// Anyone can make a credential for this user, so its maker matters too.
 	payload, labelled := bytes.CutPrefix(got.Payload, []byte(mungeLabel))
 	if got.From != m.uid || got.For != m.uid || !labelled || len(payload) != len(key{}) {
-		return key{}, byMUNGE.refusal()
+		return key{}, ErrOtherUser
 	}
 	return key(payload), nil
 }

@@ -22,6 +22,9 @@ import (
 // none that holds. To try again would not help.
 var ErrRefused = errors.New("membership of the job was not proved")
 
+// ErrOtherUser is an ErrRefused by which the other end is known to be no part of this user's job.
+var ErrOtherUser = fmt.Errorf("%w: the other end belongs to another user; run all ranks as one user, or %s", ErrRefused, setSecret)
+
 // A method is a way to prove membership. Its numbers go on the wire.
 type method uint8
 
@@ -64,8 +67,6 @@ func (m method) remedy() string {
 		return "the other end has a different " + settings.SecretVar + "; give every rank the same one"
 	case byKeyFile:
 		return "the other end has a different ~/" + keyFileName + "; copy one such file to every host, or " + setSecret
-	case byUser, byMUNGE:
-		return "the other end belongs to another user; run all ranks as one user, or " + setSecret
 	}
 	return "the other end has a different key; start all ranks with one launcher, or " + setSecret
 }

@@ -19,7 +19,7 @@ func (sameUser) issue(conn net.Conn, _ string, k key) ([]byte, error) {
 
 func (sameUser) redeem(conn net.Conn, issued []byte) (key, error) {
 	if len(issued) != len(key{}) {
-		return key{}, byUser.refusal()
+		return key{}, ErrOtherUser
 	}
 	return key(issued), checkUser(conn)
 }
@@ -31,7 +31,7 @@ func checkUser(conn net.Conn) error {
 	case err != nil:
 		return fmt.Errorf("finding the user at the other end: %w; if that persists, %s", err, setSecret)
 	case uid != os.Geteuid():
-		return byUser.refusal()
+		return ErrOtherUser
 	}
 	return nil
 }

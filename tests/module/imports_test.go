@@ -27,7 +27,7 @@ var mayLink = map[string][]string{
 	"/nccltune":                  {"/detectors"},
 	"/nccltune/config":           {"/detectors", "/nccltune", viper, "github.com/pelletier/go-toml/", "go.yaml.in/yaml/", "golang.org/x/text/"},
 	"/nccltune/bucket":           {"/detectors", "/nccltune"},
-	"/nccltune/hostfile":         {"/detectors", "/nccltune", "/collective"},
+	"/nccltune/hostfile":         {"/detectors", "/nccltune", "/collective", "cloud.google.com/go/compute/metadata"},
 	"/nccltune/gpu":              {"/detectors", "/nccltune", nvml},
 }
 
