@@ -20,18 +20,18 @@ var (
 	ofiTunerNames = []string{"libnccl-ofi-tuner.so", "libnccl-tuner-ofi.so"}
 )
 
-// defaultPlugin is the network plugin that NCCL opens unless told otherwise.
-const defaultPlugin = "libnccl-net.so"
+// ofiNetwork is "AWS Libfabric" in older plugins, so no profile sets NCCL_NET to it.
+const ofiNetwork = "Libfabric"
 
 // loadOFI is all that a current plugin needs: it sets the rest itself, but only
 // where a variable is unset, so that any more would override AWS's tuning.
 var loadOFI = []advice{
 	{libraryPath, "{plugin directory}:/opt/amazon/efa/lib:/opt/amazon/efa/lib64",
 		"lets NCCL find the OFI plugin, and the plugin libfabric", "if the loader misses the plugin"},
-	{"NCCL_NET_PLUGIN", "{plugin suffix}", "the plugin is not called " + defaultPlugin, ""},
+	{pluginVar, "{plugin suffix}", "the plugin is not called " + defaultPlugin, ""},
 }
 
-var efaProfile = builtin{
+var efaProfile = &builtin{
 	name:     "aws-efa",
 	evidence: "an EFA device, unless the only plugin is in the older place",
 	source:   "aws/aws-ofi-nccl doc/efa-env-var.md",
@@ -41,11 +41,12 @@ var efaProfile = builtin{
 		}
 		return m.ofiFacts(m.ofiPlugin(ofiDirs))
 	},
-	settings: loadOFI,
-	mounts:   []Mount{rdmaMount},
+	network: ofiNetwork,
+	loading: loadOFI,
+	mounts:  []Mount{rdmaMount},
 }
 
-var efaLegacyProfile = builtin{
+var efaLegacyProfile = &builtin{
 	name:     "aws-efa-legacy",
 	evidence: "an EFA device, and the plugin in `/opt/aws-ofi-nccl`",
 	source:   "aws/aws-ofi-nccl doc/efa-env-var.md; GoogleCloudPlatform/PerfKitBenchmarker optimize_gpu.py",
@@ -55,21 +56,23 @@ var efaLegacyProfile = builtin{
 			return nil
 		}
 		f := m.ofiFacts(plugin)
-		// libfabric aborts if it is told to use RDMA on the first generation of EFA.
-		f.holds("not on p3dn, g4dn or g5", !matchesAny([]string{"p3dn", "g4dn", "g5"}, m.productName()))
+		// libfabric aborts if it is told to use RDMA on a device that has none.
+		f.holds("on p4 and p5", matchesAny([]string{"p4d", "p4de", "p5.48xlarge", "p5e", "p5en"}, m.productName()))
 		return f
 	},
-	settings: slices.Concat([]advice{
+	network: ofiNetwork,
+	loading: loadOFI,
+	settings: []advice{
 		{"FI_PROVIDER", "efa", "older plugins do not choose EFA themselves", ""},
-		{"FI_EFA_USE_DEVICE_RDMA", "1", "older plugins do not turn on GPUDirect RDMA themselves", "not on p3dn, g4dn or g5"},
+		{"FI_EFA_USE_DEVICE_RDMA", "1", "older plugins do not turn on GPUDirect RDMA themselves", "on p4 and p5"},
 		{"PATH", "/opt/amazon/openmpi/bin", "the Open MPI that was built for EFA", ""},
-	}, loadOFI),
+	},
 	mounts: []Mount{rdmaMount},
 }
 
-var ofiTunerProfile = builtin{
+var ofiTunerProfile = &builtin{
 	name:      vocabulary.OFITuner,
-	evidence:  "asked for, on a machine with an EFA device and the plugin",
+	evidence:  "asked for, with an EFA device and the plugin, unless the job has one node",
 	source:    "aws-samples/awsome-distributed-training micro-benchmarks/nccl-tests/slurm",
 	extra:     true,
 	optIn:     true,
@@ -77,7 +80,7 @@ var ofiTunerProfile = builtin{
 	settings: []advice{
 		{"NCCL_TUNER_PLUGIN", "{tuner library}", "AWS's tuner chooses the algorithm and protocol", ""},
 		{"FI_EFA_FORK_SAFE", "1", "lets the process fork while memory is registered", ""},
-		{"NCCL_SOCKET_IFNAME", "^docker,lo,veth", "keeps NCCL's bootstrap off virtual interfaces", ""},
+		{ifnameVar, "^docker,lo,veth", "keeps NCCL's bootstrap off virtual interfaces", ""},
 		{"NCCL_BUFFSIZE", "8388608", "keeps more data in flight on EFA", ""},
 		{"NCCL_P2P_NET_CHUNKSIZE", "524288", "speeds up send, receive and all-to-all on EFA", ""},
 	},
@@ -85,7 +88,7 @@ var ofiTunerProfile = builtin{
 
 func recogniseOFITuner(m *machine) facts {
 	plugin := m.ofiPlugin(slices.Concat(ofiDirs, ofiLegacyDirs))
-	if !m.hasRDMA(efa) || plugin == "" {
+	if !m.hasRDMA(efa) || plugin == "" || m.onOneNode() {
 		return nil
 	}
 	tuner := m.First(inDirs([]string{path.Dir(plugin)}, ofiTunerNames...)...)
@@ -102,7 +105,7 @@ func (m *machine) ofiFacts(plugin string) facts {
 	if plugin == "" {
 		return f
 	}
-	f["plugin directory"] = path.Dir(plugin)
+	f[pluginDir], f[pluginFile] = path.Dir(plugin), plugin
 	f.holds("if the loader misses the plugin", !m.loads(plugin))
 	if suffix, ok := strings.CutPrefix(path.Base(plugin), "libnccl-net-"); ok {
 		f["plugin suffix"] = strings.TrimSuffix(suffix, ".so")

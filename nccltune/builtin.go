@@ -4,18 +4,16 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/clusterenv/sdk/internal/sys/netif"
 )
 
 // builtins are tried in order. The first that recognises the machine is its
 // fabric's; those marked as extra are added to it.
-var builtins = []builtin{
-	modalProfile, ofiTunerProfile,
+var builtins = []*builtin{
+	modalProfile, ofiTunerProfile, imexProfile,
 	efaProfile, efaLegacyProfile,
-	tcpxoProfile, tcpxProfile, gibProfile,
-	azureProfile("ndv5"), azureProfile("ndv4"),
-	ociProfile,
+	tcpxoProfile, tcpxProfile, gcpPluginsProfile, gibProfile,
+	ndv5Profile, ndv4Profile, ndv2Profile, ncv4Profile,
+	ociProfile, crusoeProfile, coreWeaveProfile, slingshotProfile,
 	infiniBandProfile, roceProfile, tcpProfile,
 }
 
@@ -31,25 +29,51 @@ type builtin struct {
 	// recognise returns nil if the profile is not for this machine.
 	recognise func(*machine) facts
 
-	// script is the vendor's script, which gets its library directory from
-	// the fact "plugin directory".
-	script   string
-	settings []advice
-	mounts   []Mount
+	// network is the name of the plugin's network, if the profile rests on a
+	// plugin, and opens the libraries that the plugin opens by name.
+	network string
+	opens   []string
+
+	// The vendor's script or, failing that, its file takes the place of
+	// settings. The script gets its library directory from the fact pluginDir.
+	script, conf string
+	loading      []advice // what the vendor leaves to the job, even with a script
+	settings     []advice
+	mounts       []Mount
+}
+
+// A match is a builtin that has recognised the machine.
+type match struct {
+	*builtin
+	facts facts
+	idle  string // why none of its settings is applied, if so
 }
 
 // facts are what a profile has learnt of a machine, by name. An empty fact is
 // unknown, or does not hold.
 type facts map[string]string
 
-// machineType is the fact that becomes Plan.Machine.
-const machineType = "machine type"
+// The facts that planning itself reads.
+const (
+	machineType = "machine type" // becomes Plan.Machine
+	pluginDir   = "plugin directory"
+	pluginFile  = "plugin"
+	dataNICs    = "data NICs"
+	noDaemon    = "no receive daemon"
+)
 
 // holds records a fact that is a condition.
 func (f facts) holds(name string, condition bool) {
 	if condition {
 		f[name] = "yes"
 	}
+}
+
+// meets reports whether one of the conditions or machine types in list holds.
+func (f facts) meets(list string) bool {
+	return list == "" || slices.ContainsFunc(strings.Split(list, ", "), func(name string) bool {
+		return f[name] != "" || f[machineType] == name
+	})
 }
 
 var placeholder = regexp.MustCompile(`\{[^}]+\}`)
@@ -72,79 +96,100 @@ func (f facts) fill(text string) string {
 // that is unknown, or a file that is absent.
 type advice struct {
 	name, value, reason string
-	when                string // a fact that must hold, if any
+	when                string // facts or machine types with ", " between, of which one must hold
 }
 
-// advise returns the settings of b for a machine with the facts f.
-func (b builtin) advise(m *machine, f facts) []Setting {
+// on returns list for these machine types alone.
+func on(types []string, list ...advice) []advice {
+	list = slices.Clone(list)
+	for i := range list {
+		list[i].when = strings.Join(types, ", ")
+	}
+	return list
+}
+
+const needsSight = "only the machine itself can tell; start the rank there with `clusterenv exec`"
+
+// advise returns the settings that list makes on m.
+func (b *match) advise(m *machine, list []advice) []Setting {
 	var settings []Setting
-	for _, a := range b.settings {
-		value := f.fill(a.value)
-		if isPathList(a.name) {
-			value = strings.Join(m.existing(splitPath(value)...), ":")
-		} else if strings.HasPrefix(value, "/") && !m.Exists(value) {
+	for _, a := range list {
+		s := Setting{Name: a.name, Value: b.facts.fill(a.value), Reason: a.reason, Source: b.source, PassedOver: b.idle}
+		if isPathList(a.name) && !m.unseen() {
+			s.Value = strings.Join(where(splitPath(s.Value), m.Exists), ":")
+		}
+		switch {
+		case m.unseen() && b.idle == "" && (a.name == libraryPath || b.facts.meets(a.when) && (s.Value == "" || canStopNCCL(a.name))):
+			s.Value, s.PassedOver = a.value, needsSight
+		case s.Value == "" || !b.facts.meets(a.when):
 			continue
+		case strings.HasPrefix(s.Value, "/") && !isPathList(a.name) && !m.unseen() && !m.Exists(s.Value):
+			continue
+		case b.idle == "" && !m.unseen():
+			m.vet(&s)
 		}
-		if value != "" && (a.when == "" || f[a.when] != "") {
-			settings = append(settings, Setting{
-				Name: a.name, Value: value, Reason: a.reason, Source: b.source, PassedOver: m.misfit(a.name, value),
-			})
-		}
+		settings = append(settings, s)
 	}
 	return settings
 }
 
-// misfit says why a vendor's usual value would break NCCL here, or returns "".
-func (m *machine) misfit(name, value string) string {
-	switch name {
-	case "NCCL_SOCKET_IFNAME":
-		if len(m.selectNICs(value)) == 0 {
-			return "it would leave NCCL no interface on this machine"
-		}
-	case "NCCL_IB_HCA":
-		for card := range strings.SplitSeq(strings.TrimPrefix(value, "="), ",") {
-			if !slices.ContainsFunc(m.rdma, func(d rdmaDevice) bool { return d.name == card }) {
-				return "this machine has no " + card
+// canStopNCCL reports whether a value that does not fit the machine is fatal.
+func canStopNCCL(name string) bool { return name == netVar || name == ifnameVar }
+
+// vet passes over a vendor's setting that would break NCCL here, or would load
+// code that others can write.
+func (m *machine) vet(s *Setting) {
+	switch {
+	case isPathList(s.Name):
+		s.Value = strings.Join(where(splitPath(s.Value), func(dir string) bool { return m.trusts(s.Name, dir) }), ":")
+	case strings.HasSuffix(s.Name, "_PLUGIN") || strings.HasSuffix(s.Name, "_LIB"):
+		for file := range strings.SplitSeq(s.Value, ",") {
+			if strings.Contains(file, "/") && !m.trusts(s.Name, file) {
+				s.PassedOver = "another user could replace that file"
 			}
 		}
+		if s.Name == pluginVar && m.fabric.network == "" && m.forcesPlugin() {
+			s.PassedOver = m.chosen[netVar].origin + " asks for a plugin's network"
+		}
+	case s.Name == ifnameVar && len(m.selectInterfaces(s.Value)) == 0:
+		s.PassedOver = "it would leave NCCL no interface on this machine"
+	case s.Name == hcaVar:
+		s.PassedOver = m.whyNotCards(s.Value)
+	case s.Name == "NCCL_IB_GID_INDEX":
+		// The table holds zeros where a card has no address, as in a pod with its own.
+		ports := m.selectPorts("")
+		if len(ports) > 0 && !slices.ContainsFunc(ports, func(p port) bool {
+			gid := m.Value(p.dir() + "/gids/" + s.Value)
+			return gid == "" || strings.Trim(gid, "0:") != ""
+		}) {
+			s.PassedOver = "no card has an address at that index"
+		}
+	}
+}
+
+// trusts reports whether the plan may put a file or directory of code in variable.
+func (m *machine) trusts(variable, name string) bool {
+	if variable == libraryPath && hasDir(splitPath(m.env[libraryPath]), name) {
+		return true // it is there already
+	}
+	err := m.CheckTrusted(name)
+	if err != nil {
+		m.warnf("%s is left out of %s, since %v", name, variable, err)
+	}
+	return err == nil
+}
+
+// whyNotCards says why a vendor's list of cards is not for this machine, or
+// returns "". With virtual functions the names differ, or cannot be opened.
+func (m *machine) whyNotCards(list string) string {
+	f := parseFilter(list)
+	for _, e := range f.entries {
+		if !f.negated && !slices.ContainsFunc(m.ports, func(p port) bool { return p.openable && e.matches(p.card, p.number) }) {
+			return "this machine has no " + e.name + " that can be opened"
+		}
+	}
+	if len(m.selectPorts(list)) == 0 {
+		return "it would leave NCCL no active port"
 	}
 	return ""
-}
-
-// selectNICs returns the interfaces that NCCL_SOCKET_IFNAME=filter leaves.
-func (m *machine) selectNICs(filter string) []string {
-	return slices.DeleteFunc(m.nicNames(), func(name string) bool { return !netif.Match(filter, name) })
-}
-
-var rdmaMount = Mount{Path: "/dev/infiniband", Device: true, Reason: "the RDMA devices"}
-
-var infiniBandProfile = builtin{
-	name:      "infiniband",
-	evidence:  "an InfiniBand port in `/sys/class/infiniband`",
-	source:    "NVIDIA/nccl docs/userguide/source/env.rst",
-	recognise: func(m *machine) facts { return onlyIf(m.hasRDMA(infiniBand)) },
-	mounts:    []Mount{rdmaMount},
-}
-
-// RoCE needs no GID index since NCCL 2.21, and its traffic class is the site's.
-var roceProfile = builtin{
-	name:      "roce",
-	evidence:  "an Ethernet port in `/sys/class/infiniband`",
-	source:    "NVIDIA/nccl docs/userguide/source/troubleshooting/networking_troubleshooting.rst",
-	recognise: func(m *machine) facts { return onlyIf(m.hasRDMA(roce)) },
-	mounts:    []Mount{rdmaMount},
-}
-
-var tcpProfile = builtin{
-	name:      "tcp",
-	evidence:  "no other fabric",
-	source:    "NVIDIA/nccl docs/userguide/source/env.rst",
-	recognise: func(*machine) facts { return facts{} },
-}
-
-func onlyIf(recognised bool) facts {
-	if !recognised {
-		return nil
-	}
-	return facts{}
 }

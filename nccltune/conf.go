@@ -3,34 +3,33 @@ package nccltune
 import (
 	"os/user"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/clusterenv/sdk/nccltune/internal/variables"
+	"github.com/clusterenv/sdk/nccltune/internal/vocabulary"
 )
 
 const (
-	confVar     = "NCCL_CONF_FILE"
-	userConf    = ".nccl.conf"
-	systemConf  = "/etc/nccl.conf"
-	environment = "the environment"
+	confVar    = "NCCL_CONF_FILE"
+	userConf   = ".nccl.conf"
+	systemConf = "/etc/nccl.conf"
+
+	maxConfValue = 1023 // NCCL drops the rest
 )
 
-// A choice is the value that NCCL will see for a variable, and who set it.
-type choice struct{ value, origin string }
-
-// peoplesChoices returns what the environment and NCCL's own files set. As in
+// readOverrides returns what the environment and NCCL's own files set. As in
 // NCCL, the first to set a variable wins, even with an empty value.
-func (m *machine) peoplesChoices(fromUser []Setting) map[string]choice {
+func (m *machine) readOverrides(fromUser []Setting) map[string]choice {
 	chosen := map[string]choice{}
 	for name, value := range m.env {
-		chosen[name] = choice{value, environment}
+		chosen[name] = choice{value: value, origin: "the environment", by: environment}
 	}
 	for _, file := range m.userConfFiles(fromUser) {
 		root, name := m.userFile(file)
-		m.readConf(chosen, file, root.Read(name))
+		m.readConf(chosen, file, root.Read(name), userFile)
 	}
-	m.readConf(chosen, systemConf, m.Read(systemConf))
+	m.readConf(chosen, systemConf, m.Read(systemConf), systemFile)
 	return chosen
 }
 
@@ -61,26 +60,62 @@ func passwdHome() string {
 	return ""
 }
 
-// readConf adds the settings of one file to chosen. It reads as NCCL does, which
-// knows nothing of spaces, quotes or export, and warns of lines that seem to.
-func (m *machine) readConf(chosen map[string]choice, file, text string) {
+// shellHabits are what a shell would understand in a value, and NCCL does not.
+var shellHabits = []struct {
+	pattern *regexp.Regexp
+	format  string // takes the variable's name
+}{
+	{regexp.MustCompile(`^["'“‘]`), "NCCL keeps the quotes in the value of %s; remove them"},
+	{regexp.MustCompile(`(^|\s)#`), "NCCL takes the comment for part of the value of %s; put it on a line of its own"},
+	{regexp.MustCompile(`^~|\$[A-Za-z_{(]`), "NCCL expands no ~ or $ in the value of %s; write it out in full"},
+	{regexp.MustCompile(`[\s;]NCCL_\w+=`), "NCCL takes the rest of the line for the value of %s; give each variable a line"},
+}
+
+// readConf adds the settings of one file to chosen. It reads as NCCL does, and
+// warns of lines that do not do what they seem to.
+func (m *machine) readConf(chosen map[string]choice, file, text string, by author) {
+	if strings.ContainsRune(text, 0) {
+		m.warnf("%s has no effect, since NCCL cannot read UTF-16; save it as UTF-8", file)
+		return
+	}
+	first := map[string]string{}
 	for i, line := range strings.Split(text, "\n") {
-		name, value, ok := strings.Cut(strings.TrimSuffix(line, "\r"), "=")
-		switch {
-		case !ok || strings.HasPrefix(strings.Trim(name, " \t\ufeff"), "#"):
+		line, hadCR := strings.CutSuffix(line, "\r")
+		name, value, ok := strings.Cut(line, "=")
+		if strings.ContainsRune(line, '\r') {
+			m.warnf("%s has carriage returns with no line feed, and NCCL reads on past them; save it with LF", file)
+		}
+		switch bare := strings.Trim(line, " \t\u00a0\ufeff"); {
+		case bare == "" || bare[0] == '#':
 			continue
-		case !variables.ValidName(name):
-			m.warnf("%s:%d has no effect, since NCCL takes %q for the name; write NAME=value, with no spaces, export or byte-order mark",
+		case !ok:
+			m.warnf("%s:%d has no effect, since it has no \"=\"; write NAME=value, or begin a comment with #", file, i+1)
+			continue
+		case !vocabulary.ValidName(name):
+			m.warnf("%s:%d has no effect, since NCCL takes %.100q for the name; write NAME=value, with no spaces, export or byte-order mark",
 				file, i+1, name)
 			continue
-		case strings.HasPrefix(value, `"`) || strings.HasPrefix(value, "'"):
-			m.warnf("%s:%d: NCCL keeps the quotes in the value of %s; remove them", file, i+1, name)
-		case strings.HasSuffix(line, "\r") && !variables.IsInteger(name):
+		}
+		c := choice{value: value[:min(len(value), maxConfValue)], origin: file, by: by}
+		for _, habit := range shellHabits {
+			if !c.warned && habit.pattern.MatchString(value) {
+				m.warnf("%s:%d: "+habit.format, file, i+1, name)
+				c.warned = true
+			}
+		}
+		switch earlier, repeated := first[name]; {
+		case repeated && earlier != value:
+			m.warnf("%s:%d has no effect, since NCCL takes the first line that sets %s; keep one", file, i+1, name)
+			continue
+		case len(value) > maxConfValue:
+			m.warnf("%s:%d: NCCL reads only %d bytes of the value of %s; set it in the environment", file, i+1, maxConfValue, name)
+		case hadCR && !vocabulary.IsInteger(name):
 			m.warnf("%s has Windows line ends, and NCCL before 2.30 keeps the CR in each value; save it with LF", file)
 		}
+		first[name] = value
 		// By the time NCCL reads its files, the loader has read its path.
 		if _, set := chosen[name]; !set && name != libraryPath {
-			chosen[name] = choice{value, file}
+			chosen[name] = c
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -35,25 +36,40 @@ func TestManual(t *testing.T) {
 
 func profileTables() string {
 	var w strings.Builder
-	w.WriteString("\n| Profile | Recognised by | Container mounts | Source |\n|---|---|---|---|\n")
+	w.WriteString("\n| Profile | Recognised by | Container mounts | Source | Has run there |\n|---|---|---|---|---|\n")
 	for _, b := range builtins {
 		var mounts []string
 		for _, m := range b.mounts {
 			mounts = append(mounts, "`"+m.Path+"`")
 		}
-		fmt.Fprintf(&w, "| `%s` | %s | %s | %s |\n", b.name, b.evidence, strings.Join(mounts, ", "), b.source)
+		fmt.Fprintf(&w, "| `%s` | %s | %s | %s | no |\n", b.name, b.evidence, strings.Join(mounts, ", "), b.source)
 	}
 	for _, b := range builtins {
-		if len(b.settings) == 0 {
+		all := slices.Concat(b.loading, b.settings)
+		if len(all) == 0 {
 			continue
 		}
 		fmt.Fprintf(&w, "\n### %s\n\n", b.name)
-		if b.script != "" {
-			fmt.Fprintf(&w, "`%s` outranks this table.\n\n", b.script)
+		var own []string
+		for _, file := range []string{b.script, b.conf} {
+			if file != "" {
+				own = append(own, "`"+file+"`")
+			}
+		}
+		if own != nil {
+			fmt.Fprintf(&w, "The vendor's %s takes the place of this table", strings.Join(own, ", or else "))
+			if b.loading != nil {
+				w.WriteString(", but for the rows marked *")
+			}
+			w.WriteString(".\n\n")
 		}
 		w.WriteString("| Setting | Reason | Only |\n|---|---|---|\n")
-		for _, a := range b.settings {
-			fmt.Fprintf(&w, "| `%s=%s` | %s | %s |\n", a.name, a.value, a.reason, a.when)
+		for i, a := range all {
+			mark, when := "", strings.ReplaceAll(a.when, "BM.GPU.", "")
+			if own != nil && i < len(b.loading) {
+				mark = " *"
+			}
+			fmt.Fprintf(&w, "| `%s=%s`%s | %s | %s |\n", a.name, a.value, mark, a.reason, when)
 		}
 	}
 	return w.String()

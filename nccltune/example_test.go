@@ -54,7 +54,17 @@ func ExampleNewPlan() {
 	// aws p5.48xlarge
 	// not NCCL_DEBUG=WARN: the environment sets it to "INFO"
 	// LD_LIBRARY_PATH=/opt/amazon/ofi-nccl/lib: lets NCCL find the OFI plugin, and the plugin libfabric
-	// NCCL_NET_PLUGIN=ofi: the plugin is not called libnccl-net.so
+	// NCCL_NET_PLUGIN=/opt/amazon/ofi-nccl/lib/libnccl-net-ofi.so: by its full path, NCCL finds the plugin in a process that is running already
+}
+
+// A launcher plans for the hosts on which it will start ranks.
+func ExampleWithMachine() {
+	plan, err := nccltune.NewPlan(clusterenv.ClusterInfo{NumNodes: 4}, nccltune.WithMachine("azure", "Standard_ND96isr_H100_v5"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(plan.Environ(nil))
+	// Output: [NCCL_TOPO_FILE=/opt/microsoft/ndv5/topo.xml NCCL_IGNORE_CPU_AFFINITY=1 NCCL_IB_PCI_RELAXED_ORDERING=1]
 }
 
 func ExamplePlan_Environ() {

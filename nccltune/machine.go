@@ -6,48 +6,60 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
+	"sync"
 
 	"github.com/clusterenv/sdk/detectors"
-	"github.com/clusterenv/sdk/nccltune/internal/sysroot"
+	"github.com/clusterenv/sdk/internal/launcher/process"
+	"github.com/clusterenv/sdk/internal/sys/sysroot"
 )
 
-// A machine is what planning knows of the host, and what it has found wrong.
+// maxWarnings bounds the work, and the output, for a file with many mistakes.
+const maxWarnings = 50
+
+// A machine is what planning knows of the host, and what it has decided so far.
 type machine struct {
 	*options
 	sysroot.Root
 	info detectors.ClusterInfo
 	env  map[string]string
 
-	provider string
-	gpu      string
-	nics     []nic
-	rdma     []rdmaDevice
-	cached   []string // the libraries in the loader's cache
+	provider    string
+	gpu         string
+	nics        []nic
+	ports       []port
+	loaderCache func() string
 
+	fabric match // the built-in profile of the machine's network
+	settlement
 	warnings []string
 }
 
 func newMachine(info detectors.ClusterInfo, o *options) *machine {
-	m := &machine{options: o, Root: sysroot.Root(o.root), info: info, env: parseEnviron(o.environ), warnings: []string{}}
-	m.nics, m.rdma, m.gpu = readNICs(m.Root), readRDMA(m.Root), readGPU(m.Root)
+	m := &machine{options: o, Root: sysroot.Root(o.root), info: info, env: process.Parse(o.environ), warnings: []string{}}
+	m.nics, m.ports, m.gpu = readNICs(m.Root), readPorts(m.Root), readGPU(m.Root)
+	m.loaderCache = sync.OnceValue(func() string { return m.Read("/etc/ld.so.cache") })
 	m.provider = m.findProvider()
-	for entry := range strings.SplitSeq(m.Read("/etc/ld.so.cache"), "\x00") {
-		if path.IsAbs(entry) {
-			m.cached = append(m.cached, entry)
-		}
+	if m.gpu == "" && m.target != nil {
+		m.gpu = m.target.lookUp().gpu
 	}
 	return m
 }
 
+// unseen reports whether the plan is for a machine whose files cannot be read.
+func (m *machine) unseen() bool { return m.Root == sysroot.Empty }
+
 func (m *machine) warnf(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(m.warnings, text) {
+	switch text := fmt.Sprintf(format, args...); {
+	case len(m.warnings) > maxWarnings || slices.Contains(m.warnings, text):
+	case len(m.warnings) == maxWarnings:
+		m.warnings = append(m.warnings, "there are more warnings than these; mend these and look again")
+	default:
 		m.warnings = append(m.warnings, text)
 	}
 }
 
 // findProvider asks for Modal first, since Modal runs on the other clouds. Their
-// network cards give them away where a sandbox hides the firmware.
+// devices give them away where a sandbox hides the firmware, or there is none.
 func (m *machine) findProvider() string {
 	switch cloud := m.Cloud(); {
 	case m.target != nil:
@@ -58,16 +70,16 @@ func (m *machine) findProvider() string {
 		return cloud
 	case m.hasRDMA(efa):
 		return "aws"
-	case slices.ContainsFunc(m.nics, func(n nic) bool { return n.vendor == vendorGoogle }):
+	case slices.ContainsFunc(m.nics, func(n nic) bool { return n.vendor == vendorGoogle }), hasPCIDevice(m.Root, "vendor", vendorGoogle):
 		return "gcp"
 	}
 	return "generic"
 }
 
-// productName returns the firmware's name for the machine. Google's and Azure's
-// say nothing of the instance type.
+// productName returns the caller's name for the machine, or else the firmware's.
+// Google's and Azure's firmware says nothing of the instance type.
 func (m *machine) productName() string {
-	if m.target != nil {
+	if m.target != nil && m.target.machine != "" {
 		return m.target.machine
 	}
 	if cloud := m.Cloud(); cloud == "gcp" || cloud == "azure" {
@@ -76,61 +88,25 @@ func (m *machine) productName() string {
 	return m.DMI("product_name")
 }
 
-func (m *machine) hasRDMA(kind fabric) bool {
-	return slices.ContainsFunc(m.rdma, func(d rdmaDevice) bool { return d.fabric == kind })
-}
-
 func (m *machine) hasGPU(models ...string) bool { return matchesAny(models, m.gpu) }
 
-// nicNames returns the interfaces that NCCL would consider.
-func (m *machine) nicNames() []string {
-	var names []string
-	for _, n := range m.nics {
-		if n.usable {
-			names = append(names, n.name)
-		}
+// onOneNode reports whether the job is known to have one node. A process with
+// no launcher, or a batch script, may yet start a job of any size.
+func (m *machine) onOneNode() bool {
+	allocated := m.env["SLURM_JOB_NUM_NODES"]
+	switch {
+	case m.info.NumNodes > 1:
+		return false
+	case m.info.WorldSize <= 1 && allocated != "":
+		return allocated == "1"
 	}
-	return names
+	return m.info.NumNodes == 1 && (m.info.WorldSize > 1 || m.info.Launcher != "local")
 }
 
-// systemLibraryDirs are searched by the loader even if it has no cache.
-var systemLibraryDirs = []string{
-	"/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/lib/x86_64-linux-gnu", "/lib/aarch64-linux-gnu",
-	"/usr/lib64", "/lib64", "/usr/lib", "/lib",
-}
-
-// findLibrary returns the files that the loader might open for name, given the
-// value of LD_LIBRARY_PATH. There are several only if its cache has several.
-func (m *machine) findLibrary(name, searchPath string) []string {
-	if strings.Contains(name, "/") {
-		return m.existing(name)
-	}
-	if found := m.existing(inDirs(splitPath(searchPath), name)...); found != nil {
-		return found[:1]
-	}
-	cached := slices.DeleteFunc(slices.Clone(m.cached), func(file string) bool { return path.Base(file) != name })
-	if found := m.existing(cached...); found != nil {
-		return found
-	}
-	return m.existing(m.First(inDirs(systemLibraryDirs, name)...))
-}
-
-// loads reports whether the loader finds file by its base name with no help
-// from the plan.
-func (m *machine) loads(file string) bool {
-	found := m.findLibrary(path.Base(file), m.env[libraryPath])
-	return len(found) == 1 && m.Path(found[0]) == m.Path(file)
-}
-
-// existing returns those of names that exist.
-func (m *machine) existing(names ...string) []string {
-	var found []string
-	for _, name := range names {
-		if name != "" && m.Exists(name) {
-			found = append(found, name)
-		}
-	}
-	return found
+// mayHaveOtherNodes reports whether the job has several ranks or nodes, and is
+// not known to stay on this one.
+func (m *machine) mayHaveOtherNodes() bool {
+	return !m.onOneNode() && (m.info.NumNodes > 1 || m.info.WorldSize > 1 || m.env["SLURM_JOB_NUM_NODES"] != "")
 }
 
 // inDirs returns each of names in each of dirs, by directory.
@@ -147,7 +123,7 @@ func inDirs(dirs []string, names ...string) []string {
 // userFile returns where to read a file that the user named. Such a file, in
 // the home directory say, need not lie under the root.
 func (m *machine) userFile(name string) (sysroot.Root, string) {
-	if path.IsAbs(name) && m.Exists(name) {
+	if m.unseen() || path.IsAbs(name) && m.Exists(name) {
 		return m.Root, name
 	}
 	abs, _ := filepath.Abs(name)

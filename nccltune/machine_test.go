@@ -65,7 +65,7 @@ var (
 	megaNICs = join(pciNIC("enp0s12", 0), pciNIC("enp6s0f0", 0x06), pciNIC("enp7s0f0", 0x07), pciNIC("enp13s0f0", 0x0d),
 		pciNIC("enp14s0f0", 0x0e), pciNIC("enp134s0f0", 0x86), pciNIC("enp135s0f0", 0x87), pciNIC("enp141s0f0", 0x8d),
 		pciNIC("enp142s0f0", 0x8e), nics("lo", "docker0"))
-	a3Mega = join(onGCP, megaNICs, files{"var/lib/tcpxo/lib64/libnccl-net.so": "", "dev/aperture_devices/": ""})
+	megaMachine = join(onGCP, megaNICs, files{"var/lib/tcpxo/lib64/libnccl-net.so": "", "dev/aperture_devices/": ""})
 )
 
 func onAWS(instance string) files {
@@ -112,6 +112,25 @@ func gpuByDriver(model string) files {
 	return files{"proc/driver/nvidia/gpus/0/information": "Model: \t\t " + model + "\nIRQ: 18\n"}
 }
 
+// card returns one card with one port, on the board in a PCI slot of its name.
+func card(name, linkLayer, state string, rate int) files {
+	port := "sys/class/infiniband/" + name + "/ports/1/"
+	return files{
+		"dev/infiniband/uverbs0": "", "usr/lib64/libibverbs.so.1": "",
+		port + "link_layer": linkLayer + "\n", port + "state": state + "\n", port + "rate": fmt.Sprint(rate, " Gb/sec (4X NDR)\n"),
+	}
+}
+
+const up, down = "4: ACTIVE", "1: DOWN"
+
+func without(f files, names ...string) files {
+	f = join(f)
+	for _, name := range names {
+		delete(f, name)
+	}
+	return f
+}
+
 // isolated keeps a plan from asking anything of the real machine or its resolver.
 var isolated = Option{func(o *options) {
 	o.hostname = func() (string, error) { return "modal", nil }
@@ -125,7 +144,17 @@ var isolated = Option{func(o *options) {
 // planAt plans for the machine under root and the space-separated environment env.
 func planAt(t *testing.T, root, env string, opts ...Option) Plan {
 	t.Helper()
-	info := detectors.ClusterInfo{NumNodes: 2}
+	return planFor(t, twoNodes, root, env, opts...)
+}
+
+var (
+	twoNodes   = detectors.ClusterInfo{Launcher: "slurm", NumNodes: 2, WorldSize: 16}
+	singleNode = detectors.ClusterInfo{Launcher: "slurm", NumNodes: 1, WorldSize: 8}
+	noLauncher = detectors.ClusterInfo{Launcher: "local", NumNodes: 1, WorldSize: 1}
+)
+
+func planFor(t *testing.T, info detectors.ClusterInfo, root, env string, opts ...Option) Plan {
+	t.Helper()
 	plan, err := NewPlan(info, append([]Option{isolated, WithRoot(root), WithEnviron(strings.Fields(env))}, opts...)...)
 	if err != nil {
 		t.Fatal(err)
@@ -150,11 +179,27 @@ func applied(plan Plan) []string {
 	return list
 }
 
+// wantApplied wants the space-separated settings, and no others.
 func wantApplied(t *testing.T, plan Plan, settings string) {
 	t.Helper()
-	if got, want := applied(plan), slices.Sorted(strings.FieldsSeq(settings)); !slices.Equal(got, want) {
-		t.Errorf("applied:\n got %q\nwant %q", got, want)
+	got, want := applied(plan), slices.Sorted(strings.FieldsSeq(settings))
+	if !slices.Equal(got, want) {
+		t.Errorf("applied %q, but not %q", where(got, func(s string) bool { return !slices.Contains(want, s) }),
+			where(want, func(s string) bool { return !slices.Contains(got, s) }))
 	}
+}
+
+// constants returns the settings of b that are for machineType and name nothing
+// that is found on the machine. Tests spell out only the others.
+func (b *builtin) constants(machineType string) string {
+	var text strings.Builder
+	for _, a := range b.settings {
+		found := strings.ContainsAny(a.value, "{/") || a.name == netVar || a.name == hcaVar || a.name == ifnameVar
+		if !found && (a.when == "" || slices.Contains(strings.Split(a.when, ", "), machineType)) {
+			text.WriteString(a.name + "=" + a.value + " ")
+		}
+	}
+	return text.String()
 }
 
 // wantWarnings wants one warning for each of texts, in order, and no other.

@@ -15,7 +15,7 @@ const (
 	modalThreads = "Modal's choice for the cloud beneath; NCCL cannot tell from a virtual NIC"
 )
 
-var modalProfile = builtin{
+var modalProfile = &builtin{
 	name:      "modal",
 	evidence:  "`MODAL_TASK_ID` or `MODAL_CLOUD_PROVIDER`",
 	source:    "modal-labs/modal-client py/modal/_clustered_functions.py",
@@ -43,7 +43,10 @@ func recogniseModal(m *machine) facts {
 	case "AWS":
 		f.holds("on AWS", true)
 	default:
-		f.holds("on other clouds", true)
+		f.holds("on other clouds", !m.unseen())
+	}
+	if m.unseen() {
+		return f
 	}
 
 	host, err := m.hostname()

@@ -2,6 +2,7 @@ package nccltune
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/clusterenv/sdk/nccltune/internal/vocabulary"
@@ -10,10 +11,31 @@ import (
 // A Mount is a path of the host that a container needs, at the same place.
 type Mount struct {
 	Path string `json:"path"`
-	// Device is true for a directory of RDMA devices, which a container needs
-	// leave to open, and locked memory to use.
+	// Device is true for a device, or a directory of them, which a container
+	// needs permission to open, and locked memory to use.
 	Device bool   `json:"device"`
 	Reason string `json:"reason"`
+}
+
+// mountsOf returns what a container needs for the machine's profiles.
+func (m *machine) mountsOf(matches []*match) []Mount {
+	mounts := []Mount{}
+	for _, b := range matches {
+		for _, mount := range b.mounts {
+			if mount.Path = b.facts.fill(mount.Path); mount.Path != "" && (m.unseen() || m.Exists(mount.Path)) {
+				mounts = append(mounts, mount)
+			}
+		}
+	}
+	for _, card := range m.slingshotCards() {
+		if m.Exists("/dev/" + card) {
+			mounts = append(mounts, Mount{Path: "/dev/" + card, Device: true, Reason: "a Slingshot card"})
+		}
+	}
+	if m.Exists(defaultTopology) {
+		mounts = append(mounts, Mount{Path: defaultTopology, Reason: "the topology file that NCCL reads by default"})
+	}
+	return mounts
 }
 
 // ContainerArgs returns the arguments that give a container the plan's mounts.
@@ -28,10 +50,13 @@ func (p Plan) ContainerArgs(runtime string) ([]string, error) {
 		bind := m.Path + ":" + m.Path
 		binds = append(binds, bind)
 		if m.Device {
-			docker = append(docker, "--device="+m.Path, "--ulimit=memlock=-1")
+			docker = append(docker, "--device="+m.Path)
 		} else {
 			docker = append(docker, "--volume="+bind)
 		}
+	}
+	if slices.ContainsFunc(p.Mounts, func(m Mount) bool { return m.Device }) {
+		docker = append(docker, "--ulimit=memlock=-1")
 	}
 	switch runtime = strings.ToLower(runtime); {
 	case runtime == "docker" || len(binds) == 0:

@@ -1,6 +1,7 @@
 package nccltune
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/clusterenv/sdk/internal/sys/sysroot"
 	"github.com/clusterenv/sdk/nccltune/internal/vocabulary"
 )
 
@@ -40,12 +42,14 @@ func WithRoot(dir string) Option {
 	return Option{func(o *options) { o.root = dir }}
 }
 
-// A target is a machine that the caller names.
-type target struct{ provider, machine string }
-
 // WithMachine plans for a machine that is not this one, for a launcher that
 // places ranks on other hosts. The provider and the machine type are as in
 // [Plan], such as "oci" and "BM.GPU.H100.8".
+//
+// Nothing of this host is read: no file unless [WithRoot] is given too, and no
+// variable but those of [WithEnviron]. The plan applies what holds for every
+// machine of the type, and passes over what depends on its installed software
+// or its interfaces.
 func WithMachine(provider, machine string) Option {
 	return Option{func(o *options) {
 		o.target = &target{strings.ToLower(strings.TrimSpace(provider)), strings.TrimSpace(machine)}
@@ -55,7 +59,7 @@ func WithMachine(provider, machine string) Option {
 // WithEnviron plans for the environment env, a list in the form of os.Environ,
 // in place of this process's.
 func WithEnviron(env []string) Option {
-	return Option{func(o *options) { o.environ = env }}
+	return Option{func(o *options) { o.environ = append([]string{}, env...) }}
 }
 
 // WithProfiles adds the user's own profiles, which outrank a vendor's script and
@@ -72,7 +76,6 @@ func WithOptIn(names ...string) Option {
 
 func newOptions(opts []Option) (*options, error) {
 	o := &options{
-		environ:        os.Environ(),
 		hostname:       os.Hostname,
 		lookupIP:       net.DefaultResolver.LookupNetIP,
 		lockedMemory:   lockedMemoryLimit,
@@ -84,17 +87,15 @@ func newOptions(opts []Option) (*options, error) {
 			opt.apply(o)
 		}
 	}
-	if o.root == "" {
-		o.root = "/"
+	if o.target == nil && o.environ == nil {
+		o.environ = os.Environ()
 	}
-	root, err := filepath.Abs(o.root)
-	if err != nil {
-		return nil, fmt.Errorf("root %s: %w", o.root, err)
+	var err error
+	if o.target != nil && o.root == "" {
+		o.root = string(sysroot.Empty)
+	} else if o.root, err = checkRoot(cmp.Or(o.root, "/")); err != nil {
+		return nil, err
 	}
-	if stat, err := os.Stat(root); err != nil || !stat.IsDir() {
-		return nil, fmt.Errorf("root %s is not a directory; name the one that holds the machine's sys, etc and opt", o.root)
-	}
-	o.root = root
 
 	var errs []error
 	if o.target != nil {
@@ -109,4 +110,16 @@ func newOptions(opts []Option) (*options, error) {
 		}
 	}
 	return o, errors.Join(errs...)
+}
+
+// checkRoot returns the absolute path of dir.
+func checkRoot(dir string) (string, error) {
+	root, err := filepath.Abs(dir)
+	if err != nil {
+		return "", fmt.Errorf("root %s: %w", dir, err)
+	}
+	if stat, err := os.Stat(root); err != nil || !stat.IsDir() {
+		return "", fmt.Errorf("root %s is not a directory; name the one that holds the machine's sys, etc and opt", dir)
+	}
+	return root, nil
 }

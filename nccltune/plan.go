@@ -8,10 +8,12 @@ import (
 	"strings"
 
 	"github.com/clusterenv/sdk/detectors"
+	"github.com/clusterenv/sdk/internal/launcher/process"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
-// ErrNeedsNewProcess reports that a plan extends the library path, which the
-// loader reads only when a process starts.
+// ErrNeedsNewProcess reports that a plan cannot do without a longer library path,
+// which the loader reads only when a process starts.
 var ErrNeedsNewProcess = errors.New("the library path takes effect only in a new process")
 
 const libraryPath = "LD_LIBRARY_PATH"
@@ -30,9 +32,11 @@ type Plan struct {
 	// Settings is in order of precedence. At most one setting of each name
 	// is applied.
 	Settings []Setting `json:"settings"`
-	// NeedsNewProcess is true if the plan extends LD_LIBRARY_PATH, so that
-	// only a process started with [Plan.Environ] gets all of it.
-	NeedsNewProcess bool `json:"needs_new_process"`
+	// NeedsNewProcess is true if only a process started with [Plan.Environ]
+	// gets all of the plan. Otherwise a running process gets it by setting the
+	// variables and opening the libraries of Preload in order, as Apply does.
+	NeedsNewProcess bool     `json:"needs_new_process"`
+	Preload         []string `json:"preload"`
 	// Network is what NCCL will use between hosts.
 	Network Network `json:"network"`
 	// Mounts lists what a container needs from this machine.
@@ -55,6 +59,9 @@ type Setting struct {
 	// PassedOver says why they do not.
 	Applied    bool   `json:"applied"`
 	PassedOver string `json:"passed_over,omitempty"`
+	// NeedsLibraryPath marks a setting with which NCCL refuses to start unless
+	// the process began with the plan's library path, or has opened Preload.
+	NeedsLibraryPath bool `json:"needs_library_path,omitempty"`
 }
 
 // NewPlan returns the plan for this machine. It changes nothing and never
@@ -71,50 +78,63 @@ func NewPlan(info detectors.ClusterInfo, opts ...Option) (Plan, error) {
 	return makePlan(newMachine(info, o)), nil
 }
 
-// Apply sets the plan's variables in this process, except for any that has
-// been set since the plan was made.
+// Apply puts the plan into effect in this process. It opens the libraries of
+// Preload, and sets each variable that has not been set since the plan was made.
 //
-// It cannot change the library path of a running process. If the plan needs
-// that, Apply leaves LD_LIBRARY_PATH alone and returns an error that wraps
-// [ErrNeedsNewProcess]. It sets the rest, except for a vendor's NCCL_NET: NCCL
-// would refuse to start without that network's plugin.
+// If the plan needs a new process, Apply leaves LD_LIBRARY_PATH alone and returns
+// an error that wraps [ErrNeedsNewProcess]. It sets all else with which NCCL can
+// still start.
 func (p Plan) Apply() error {
-	lacksPlugin := slices.ContainsFunc(p.Settings, func(s Setting) bool {
-		_, changed := s.over(os.LookupEnv(s.Name))
-		return changed && s.Name == libraryPath
-	})
-	var errs []error
+	pathErr := p.loadLibraries()
+	errs := []error{pathErr}
 	for _, s := range p.Settings {
 		value, changed := s.over(os.LookupEnv(s.Name))
-		switch {
-		case !changed, lacksPlugin && s.demandsPlugin():
-		case s.Name == libraryPath:
-			errs = append(errs, fmt.Errorf("nccltune: %w: start this program with `clusterenv exec --`, or with %s=%s",
-				ErrNeedsNewProcess, s.Name, value))
-		default:
-			if err := os.Setenv(s.Name, value); err != nil {
-				errs = append(errs, fmt.Errorf("nccltune: set %s: %w", s.Name, err))
-			}
+		if !changed || pathErr != nil && (s.NeedsLibraryPath || s.Name == libraryPath) {
+			continue
+		}
+		if err := os.Setenv(s.Name, value); err != nil {
+			errs = append(errs, fmt.Errorf("nccltune: set %s: %w", s.Name, err))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// loadLibraries makes up for the library path that this process did not start with.
+func (p Plan) loadLibraries() error {
+	i := slices.IndexFunc(p.Settings, func(s Setting) bool { return s.Applied && s.Name == libraryPath })
+	if i < 0 {
+		return nil
+	}
+	value, changed := p.Settings[i].over(os.LookupEnv(libraryPath))
+	if !changed {
+		return nil
+	}
+	remedy := fmt.Errorf("%w: start this program with `clusterenv exec --`, or with %s=%s", ErrNeedsNewProcess, libraryPath, value)
+	if p.NeedsNewProcess {
+		return fmt.Errorf("nccltune: %w", remedy)
+	}
+	for _, file := range p.Preload {
+		if err := preload(file); err != nil {
+			return fmt.Errorf("nccltune: %w, and %w", err, remedy)
+		}
+	}
+	return nil
 }
 
 // Environ returns a copy of base, a list in the form of os.Environ, with the
 // plan's variables added. What base sets stands; its LD_LIBRARY_PATH and PATH
 // gain the plan's directories at the end.
 func (p Plan) Environ(base []string) []string {
-	env := slices.Clone(base)
-	have := parseEnviron(base)
+	have, replaced := process.Parse(base), map[string]bool{}
+	var added []string
 	for _, s := range p.Settings {
 		old, set := have[s.Name]
 		if value, changed := s.over(old, set); changed {
-			env = slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, s.Name+"=") })
-			env = append(env, s.Name+"="+value)
-			have[s.Name] = value
+			added = append(added, s.Name+"="+value)
+			have[s.Name], replaced[s.Name] = value, true
 		}
 	}
-	return env
+	return append(sys.EnvWithout(base, func(name string) bool { return replaced[name] }), added...)
 }
 
 // over returns what s makes of a variable whose present value is old.
@@ -131,26 +151,26 @@ func (s Setting) over(old string, set bool) (value string, changed bool) {
 	return s.Value, true
 }
 
-// demandsPlugin reports whether s is a vendor's choice of network, which forbids
-// NCCL to fall back to another.
-func (s Setting) demandsPlugin() bool { return s.Name == "NCCL_NET" && !isUsers(s.Source) }
-
 // isPathList reports whether a plan adds to the variable in place of setting it.
 func isPathList(name string) bool { return name == libraryPath || name == "PATH" }
 
 // extendPath appends to list the directories of more that it lacks. It adds no
 // empty entry, which would stand for the working directory.
 func extendPath(list, more string) string {
-	for _, dir := range splitPath(more) {
-		if hasDir(splitPath(list), dir) {
-			continue
-		}
-		if list != "" {
-			list += ":"
-		}
-		list += dir
+	have := map[string]bool{}
+	for _, dir := range splitPath(list) {
+		have[strings.TrimRight(dir, "/")] = true
 	}
-	return list
+	var dirs []string
+	if list != "" {
+		dirs = []string{list}
+	}
+	for _, dir := range splitPath(more) {
+		if key := strings.TrimRight(dir, "/"); !have[key] {
+			have[key], dirs = true, append(dirs, dir)
+		}
+	}
+	return strings.Join(dirs, ":")
 }
 
 func splitPath(list string) []string {
@@ -161,15 +181,4 @@ func hasDir(dirs []string, dir string) bool {
 	return slices.ContainsFunc(dirs, func(d string) bool {
 		return strings.TrimRight(d, "/") == strings.TrimRight(dir, "/")
 	})
-}
-
-// parseEnviron lets the last of two entries win, as os/exec does.
-func parseEnviron(environ []string) map[string]string {
-	env := make(map[string]string, len(environ))
-	for _, entry := range environ {
-		if name, value, ok := strings.Cut(entry, "="); ok {
-			env[name] = value
-		}
-	}
-	return env
 }

@@ -25,10 +25,10 @@ func verdicts(plan Plan, name string) []string {
 
 func TestPrecedence(t *testing.T) {
 	script := files{tcpxoScriptPath: "export NCCL_MIN_NCHANNELS=5\n"}
-	system := files{"etc/nccl.conf": "NCCL_MIN_NCHANNELS=7\nNCCL_MIN_NCHANNELS=70\n"}
+	system := files{"etc/nccl.conf": "NCCL_MIN_NCHANNELS=7\n"}
 	home := files{"home/u/.nccl.conf": "#NCCL_MIN_NCHANNELS=80\nNCCL_MIN_NCHANNELS=8\r\n", "site.conf": "NCCL_DEBUG=WARN\n"}
 	profile := WithProfiles(Profile{Name: "mine", Settings: map[string]string{"NCCL_MIN_NCHANNELS": "6"}})
-	lose := func(why string) []string { return []string{"6 " + why, "5 " + why, "4 " + why} }
+	lose := func(why string) []string { return []string{"6 " + why, "5 " + why} }
 	for _, c := range []struct {
 		name  string
 		files files
@@ -37,8 +37,8 @@ func TestPrecedence(t *testing.T) {
 		want  []string
 	}{
 		{"table", nil, "", Option{}, []string{"4"}},
-		{"script", script, "", Option{}, []string{"5", `4 /` + tcpxoScriptPath + ` sets it to "5"`}},
-		{"profile", script, "", profile, []string{"6", `5 profile mine sets it to "6"`, `4 profile mine sets it to "6"`}},
+		{"script", script, "", Option{}, []string{"5"}},
+		{"profile", script, "", profile, []string{"6", `5 profile mine sets it to "6"`}},
 		{"system file", join(script, system), "", profile, lose(`/etc/nccl.conf sets it to "7"`)},
 		{"user's file", join(script, system, home), "HOME=/home/u", profile, lose(`/home/u/.nccl.conf sets it to "8"`)},
 		{"named file replaces it", join(script, system, home), "HOME=/home/u NCCL_CONF_FILE=/site.conf", profile, lose(`/etc/nccl.conf sets it to "7"`)},
@@ -52,7 +52,7 @@ func TestPrecedence(t *testing.T) {
 			[]string{`4 /home/u/.nccl.conf sets it to "8"`}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			plan := planAt(t, join(a3Mega, c.files).write(t), c.env, c.opt, patient)
+			plan := planAt(t, join(megaMachine, c.files).write(t), c.env, c.opt, patient)
 			if got := verdicts(plan, "NCCL_MIN_NCHANNELS"); !slices.EqualFunc(got, c.want, strings.HasSuffix) {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
@@ -62,7 +62,7 @@ func TestPrecedence(t *testing.T) {
 }
 
 func TestLibraryPathsAddUp(t *testing.T) {
-	root := join(a3Mega, files{
+	root := join(megaMachine, files{
 		tcpxoScriptPath: `export LD_LIBRARY_PATH="$NCCL_LIB_DIR:/vendor:$LD_LIBRARY_PATH"`,
 		"etc/nccl.conf": "LD_LIBRARY_PATH=/too/late\n",
 	}).write(t)
@@ -104,6 +104,14 @@ func TestUserProfiles(t *testing.T) {
 	}
 }
 
+func TestJobInterfaceIsHandedOn(t *testing.T) {
+	root := nics("lo", "eth0", "ib0").write(t)
+	mine := WithProfiles(Profile{Settings: map[string]string{ifnameVar: "ib0"}})
+	wantApplied(t, planAt(t, root, "CLUSTERENV_IFNAME=eth0", mine), "NCCL_SOCKET_IFNAME=eth0")
+	wantApplied(t, planAt(t, root, "CLUSTERENV_IFNAME=eth0 NCCL_SOCKET_IFNAME=ib"), "")
+	wantApplied(t, planAt(t, root, "CLUSTERENV_IFNAME=eth7"), "")
+}
+
 func TestOtherValuesOfTheEnvironmentAreNotShown(t *testing.T) {
 	plan := planAt(t, t.TempDir(), "HF_TOKEN=secret", WithProfiles(Profile{Settings: map[string]string{"HF_TOKEN": "none"}}))
 	if got, want := verdicts(plan, "HF_TOKEN"), []string{"none the environment sets it"}; !slices.Equal(got, want) {
@@ -117,6 +125,7 @@ func TestBadOptions(t *testing.T) {
 		`did you mean "aws-ofi-tuner"`: WithOptIn("ofi-tuner"),
 		`did you mean "azure"`:         WithProfiles(Profile{Providers: []string{"azrue"}}),
 		`"A=B" cannot name`:            WithProfiles(Profile{Settings: map[string]string{"A=B": ""}}),
+		`did you mean "gcp"`:           WithMachine("gpc", a4),
 		"holds a NUL":                  WithProfiles(Profile{Settings: map[string]string{"A": "\x00"}}),
 	} {
 		if _, err := NewPlan(detectors.ClusterInfo{}, isolated, opt); err == nil || !strings.Contains(err.Error(), want) {
@@ -125,7 +134,7 @@ func TestBadOptions(t *testing.T) {
 	}
 }
 
-var samplePlan = Plan{Settings: []Setting{
+var samplePlan = Plan{NeedsNewProcess: true, Settings: []Setting{
 	{Name: "NCCL_TESTS_NEW", Value: "1", Applied: true},
 	{Name: "NCCL_TESTS_SET", Value: "1", Applied: true},
 	{Name: "NCCL_TESTS_LOST", Value: "1"},
@@ -165,7 +174,7 @@ func TestApply(t *testing.T) {
 
 // NCCL does not start if NCCL_NET names a plugin that it cannot load.
 func TestApplyDemandsNoPluginThatCannotLoad(t *testing.T) {
-	root := a3Mega.write(t)
+	root := join(megaMachine, files{"var/lib/tcpxo/lib64/libnccl-net_internal.so": ""}).write(t)
 	mine := WithProfiles(Profile{Settings: map[string]string{"NCCL_NET": "Socket"}})
 	for _, c := range []struct {
 		path string

@@ -2,105 +2,134 @@ package nccltune
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/clusterenv/sdk/internal/settings"
 	"github.com/clusterenv/sdk/nccltune/internal/vocabulary"
 )
 
-// makePlan gathers all advice for m, the strongest first, and settles it
-// against what people have set.
+// makePlan gathers all advice for m, the strongest first, and settles it against
+// what is set already.
 func makePlan(m *machine) Plan {
-	plan := Plan{Provider: m.provider, Machine: m.productName(), GPU: m.gpu, Mounts: []Mount{}}
-	var fromScripts, fromTables, fromUser []Setting
-	for _, b := range builtins {
-		if b.optIn && !slices.ContainsFunc(m.optIn, func(name string) bool { return strings.EqualFold(name, b.name) }) {
-			continue
-		}
-		f := b.recognise(m)
-		if f == nil {
-			continue
-		}
-		plan.Profiles = append(plan.Profiles, b.name)
-		plan.Machine = cmp.Or(f[machineType], plan.Machine)
-		fromTables = append(fromTables, b.advise(m, f)...)
-		fromScripts = append(fromScripts, m.scriptSettings(f.fill(b.script), f["plugin directory"])...)
-		for _, mount := range b.mounts {
-			if mount.Path = f.fill(mount.Path); mount.Path != "" && m.Exists(mount.Path) {
-				plan.Mounts = append(plan.Mounts, mount)
-			}
-		}
-		if !b.extra {
-			break
-		}
+	plan := Plan{Provider: m.provider, Machine: m.productName(), GPU: m.gpu, Profiles: []string{}, Preload: []string{}}
+	matches := m.matchBuiltins()
+	if m.target == nil || m.target.machine == "" {
+		plan.Machine = cmp.Or(m.fabric.facts[machineType], plan.Machine)
 	}
-	for i, p := range m.profiles {
+	var fromUser []Setting
+	for i, p := range slices.Backward(m.profiles) {
 		if p.matches(plan) {
-			plan.Profiles = slices.Insert(plan.Profiles, 0, p.name(i))
-			fromUser = append(p.settings(i), fromUser...)
+			plan.Profiles = append(plan.Profiles, p.name(i))
+			fromUser = append(fromUser, p.settings(i)...)
 		}
 	}
 	if file := m.env[vocabulary.ConfigVar]; file != "" && !m.hasProfiles {
 		m.warnf("%s names %s, but this plan was made without it; pass the options from config.Load to NewPlan",
 			vocabulary.ConfigVar, file)
 	}
+	m.settlement = settlement{chosen: m.readOverrides(fromUser), settings: []Setting{}, advised: map[[2]string]author{}}
+	m.settle(userProfile, append(m.jobInterface(), fromUser...))
 
-	chosen := m.peoplesChoices(fromUser)
-	plan.Settings = settle(slices.Concat(fromUser, fromScripts, fromTables), chosen)
-	plan.NeedsNewProcess = slices.ContainsFunc(plan.Settings, func(s Setting) bool {
-		return s.Applied && s.Name == libraryPath
-	})
-	m.check(plan, chosen)
-	plan.Warnings = m.warnings
+	m.fabric.idle = m.whyIdle()
+	fromVendor, complete := m.vendorSettings()
+	var fromTables []Setting
+	for _, b := range matches {
+		plan.Profiles = append(plan.Profiles, b.name)
+		fromTables = append(fromTables, b.advise(m, b.loading)...)
+		if b.extra || !complete {
+			fromTables = append(fromTables, b.advise(m, b.settings)...)
+		}
+	}
+	m.settle(vendor, append(fromVendor, fromTables...))
+	m.keepPluginOut()
+	m.guardNetwork()
+
+	preload, newProcess := m.planLoading()
+	plan.Preload, plan.NeedsNewProcess = append(plan.Preload, preload...), newProcess
+	if m.chosen[netVar].by == vendor && m.forcesPlugin() {
+		m.settings[m.applied(netVar)].NeedsLibraryPath = newProcess || len(preload) > 0
+	}
+	m.checkValues()
+	plan.Network = m.pickNetwork()
+	m.checkNetwork(plan.Network)
+	plan.Settings, plan.Mounts, plan.Warnings = m.settings, m.mountsOf(matches), m.warnings
 	return plan
 }
 
-// settle decides which of the advised settings are applied, and adds those to
-// chosen. Advice that only repeats stronger advice is dropped, once it has lent
-// its reason to a script's setting, which has none of its own.
-func settle(advised []Setting, chosen map[string]choice) []Setting {
-	settings := []Setting{}
-	for _, s := range advised {
-		old, set := chosen[s.Name]
-		same := slices.IndexFunc(settings, func(t Setting) bool {
-			if isPathList(s.Name) {
-				return t.Name == s.Name && (t.Applied || extendPath(old.value, s.Value) == old.value)
-			}
-			return t.Name == s.Name && t.Value == s.Value
-		})
-		if isPathList(s.Name) {
-			s.Value = extendPath(old.value, s.Value)
+// jobInterface hands on to NCCL the interfaces that the user chose for the job.
+func (m *machine) jobInterface() []Setting {
+	filter := m.env[settings.InterfacesVar]
+	if filter == "" {
+		return nil
+	}
+	s := Setting{Name: ifnameVar, Value: filter, Reason: "keeps NCCL on the job's own network", Source: settings.InterfacesVar}
+	if !m.unseen() {
+		m.vet(&s)
+	}
+	return []Setting{s}
+}
+
+// matchBuiltins returns the built-in profiles for m, and sets m.fabric.
+func (m *machine) matchBuiltins() []*match {
+	var matches []*match
+	for _, b := range builtins {
+		if b.optIn && !slices.ContainsFunc(m.optIn, func(name string) bool { return strings.EqualFold(name, b.name) }) {
+			continue
+		}
+		var f facts
+		if m.unseen() && !b.extra {
+			f = m.target.assume(b)
+		} else {
+			f = b.recognise(m)
 		}
 		switch {
-		case same >= 0 && isPathList(s.Name) && s.Value != old.value:
-			// Every profile adds its directories to the one list.
-			first := &settings[same]
-			first.Value, first.Reason, first.Source = s.Value, first.Reason+"; "+s.Reason, first.Source+"; "+s.Source
-			chosen[s.Name] = choice{s.Value, first.Source}
-			continue
-		case same >= 0:
-			if settings[same].Reason == scriptReason {
-				settings[same].Reason = s.Reason
-			}
-			continue
-		case s.Value == "" && isPathList(s.Name):
-			continue
-		case set && s.Value == old.value:
-			s.PassedOver = old.origin + " has it already"
-		case set && !isPathList(s.Name):
-			s.PassedOver = old.origin + " sets it"
-			// A user's profile may name any variable, a token too.
-			if strings.HasPrefix(s.Name, "NCCL_") || strings.HasPrefix(s.Name, "FI_") {
-				s.PassedOver += fmt.Sprintf(" to %q", old.value)
-			}
-		case s.demandsPlugin() && strings.EqualFold(chosen["NCCL_NET_PLUGIN"].value, "none"):
-			s.PassedOver = chosen["NCCL_NET_PLUGIN"].origin + " turns off the plugin that provides it"
-		case s.PassedOver == "":
-			s.Applied = true
-			chosen[s.Name] = choice{s.Value, s.Source}
+		case f == nil:
+		case b.extra:
+			matches = append(matches, &match{builtin: b, facts: f})
+		default:
+			m.fabric = match{builtin: b, facts: f}
+			return append(matches, &m.fabric)
 		}
-		settings = append(settings, s)
 	}
-	return settings
+	if m.target.machine != "" {
+		m.warnf("no built-in profile is for the type %q of %s; check its spelling, or plan on that machine", m.target.machine, m.provider)
+	}
+	m.fabric.builtin = &builtin{}
+	return matches
+}
+
+const oneNode = "a job on one node needs no network plugin"
+
+// whyIdle says why the plugin of the machine's profile is not to be loaded, or
+// returns "".
+func (m *machine) whyIdle() string {
+	dir, file := m.fabric.facts[pluginDir], m.fabric.facts[pluginFile]
+	switch named := m.value(pluginVar); {
+	case m.fabric.network == "":
+		return ""
+	case m.onOneNode() && !m.forcesPlugin() && (named == "" || strings.EqualFold(named, "none")):
+		return oneNode
+	case dir == "" || file != "" && m.loads(file):
+		return "" // the plan has no say in it
+	case m.fabric.facts[noDaemon] != "" && !m.forcesPlugin():
+		return "the plugin cannot start without its receive daemon"
+	}
+	if err := m.CheckTrusted(dir); err != nil {
+		m.warnf("the network plugin in %s is not used, since %v", dir, err)
+		return "another user could replace the plugin"
+	}
+	return ""
+}
+
+// keepPluginOut stops a job on one node from loading Google's plugin by itself.
+// The plugin would wait for a daemon that was not started, or refuse to run
+// without the settings that the plan has left out.
+func (m *machine) keepPluginOut() {
+	if _, set := m.chosen[pluginVar]; set || m.fabric.idle != oneNode || m.fabric.network == ofiNetwork {
+		return
+	}
+	if _, file := m.findPlugin("net"); m.isVendors(file) {
+		m.replace(Setting{Name: pluginVar, Value: "none", Reason: oneNode, Source: m.fabric.source})
+	}
 }

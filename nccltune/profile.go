@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,29 +53,50 @@ func matchesAny(patterns []string, name string) bool {
 	return len(patterns) == 0 || slices.ContainsFunc(patterns, func(p string) bool { return matchWords(p, name) })
 }
 
-// matchWords reports whether pattern matches whole words of name.
+// matchWords reports whether pattern, in which * stands for any text, matches
+// whole words of name.
 func matchWords(pattern, name string) bool {
-	expr := strings.ReplaceAll(regexp.QuoteMeta(strings.TrimSpace(pattern)), `\*`, ".*")
-	matched, _ := regexp.MatchString(`(?i)(^|[^a-z0-9])`+expr+`($|[^a-z0-9])`, name)
-	return matched && name != ""
+	parts, name := strings.Split(strings.ToLower(strings.TrimSpace(pattern)), "*"), strings.ToLower(name)
+	inWord := func(i int) bool {
+		return 0 <= i && i < len(name) && ('a' <= name[i] && name[i] <= 'z' || '0' <= name[i] && name[i] <= '9')
+	}
+	// find returns where part ends, at its first place from start that fits, or -1.
+	find := func(part string, start int, first, last bool) int {
+		for i := start; i+len(part) <= len(name); i++ {
+			if strings.HasPrefix(name[i:], part) && (!first || !inWord(i-1)) && (!last || !inWord(i+len(part))) {
+				return i + len(part)
+			}
+		}
+		return -1
+	}
+	end := 0
+	for i, part := range parts {
+		if end = find(part, end, i == 0, i == len(parts)-1); end < 0 {
+			return false
+		}
+	}
+	return name != ""
 }
 
-// userSource begins the source of every setting from a user's profile.
-const userSource = "profile "
+// maxLabel bounds the text that a plan repeats for each setting.
+const maxLabel = 500
 
-func isUsers(source string) bool { return strings.HasPrefix(source, userSource) }
+func label(text string) string {
+	if len(text) <= maxLabel {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxLabel], "") + "..."
+}
 
 // settings returns the profile's settings in order of name.
 func (p Profile) settings(i int) []Setting {
-	source := userSource + p.name(i)
+	source, reason := "profile "+label(p.name(i)), label(cmp.Or(p.Reason, "your profile sets it"))
 	if p.Source != "" {
-		source += " in " + p.Source
+		source += " in " + label(p.Source)
 	}
 	var settings []Setting
 	for _, name := range slices.Sorted(maps.Keys(p.Settings)) {
-		settings = append(settings, Setting{
-			Name: name, Value: p.Settings[name], Reason: cmp.Or(p.Reason, "your profile sets it"), Source: source,
-		})
+		settings = append(settings, Setting{Name: name, Value: p.Settings[name], Reason: reason, Source: source})
 	}
 	return settings
 }

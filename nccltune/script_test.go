@@ -34,10 +34,10 @@ exit 0
 		}
 	}
 	want := []string{
-		"NCCL_IB_SL=3: " + scriptReason,
+		"NCCL_IB_SL=3: " + vendorReason,
 		"NCCL_IB_TC=52: the fabric's traffic class for data",
-		"NCCL_TESTS_TEXT=a b\n=c: " + scriptReason,
-		"NCCL_TUNER_CONFIG_PATH=/usr/local/gib/lib64/libnccl-net.so: " + scriptReason,
+		"NCCL_TESTS_TEXT=a b\n=c: " + vendorReason,
+		"NCCL_TUNER_CONFIG_PATH=/usr/local/gib/lib64/libnccl-net.so: " + vendorReason,
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q\nwant %q", got, want)
@@ -57,7 +57,7 @@ func TestScriptThatNamesAConfFile(t *testing.T) {
 	plan := planAt(t, root, "HOME=/h", patient)
 	for name, want := range map[string][]string{
 		"NCCL_CONF_FILE":       {conf + " it would outrank your own files, so the plan takes its settings one by one"},
-		"NCCL_IB_TC":           {"60", "52 " + conf + ` sets it to "60"`},
+		"NCCL_IB_TC":           {"60"},
 		"NCCL_IB_SL":           {"1"},
 		"NCCL_CROSS_NIC":       {`0 /h/.nccl.conf sets it to "2"`},
 		"CUDA_VISIBLE_DEVICES": nil,
@@ -69,6 +69,11 @@ func TestScriptThatNamesAConfFile(t *testing.T) {
 	wantWarnings(t, plan)
 }
 
+func TestNothingIsAddedToAScript(t *testing.T) {
+	plan := planAt(t, join(ultraMachine, files{gibScript: "export NCCL_NET=gIB"}).write(t), "", patient)
+	wantApplied(t, plan, gibPath+"NCCL_NET=gIB")
+}
+
 func TestFailingScript(t *testing.T) {
 	for script, want := range map[string]string{
 		"echo no NICs >&2; exit 3":      "exit status 3 (no NICs)",
@@ -76,18 +81,18 @@ func TestFailingScript(t *testing.T) {
 		"trap - EXIT":                   "could not be read back",
 		"head -c 2000000 /dev/zero >&9": "could not be read back",
 	} {
-		root := join(a3Mega, files{tcpxoScriptPath: "export NCCL_BUFFSIZE=1\n" + script}).write(t)
+		root := join(megaMachine, files{tcpxoScriptPath: "export NCCL_BUFFSIZE=1\n" + script}).write(t)
 		plan := planAt(t, root, "", patient)
 		wantWarnings(t, plan, want)
-		wantApplied(t, plan, tcpxoSlurm+"NCCL_NET=FasTrak")
+		wantApplied(t, plan, tcpxoSlurm+tcpxoPath)
 	}
 }
 
 func TestScriptDeadline(t *testing.T) {
-	root := join(a3Mega, files{tcpxoScriptPath: "export NCCL_BUFFSIZE=1; sleep 3600 & sleep 3600"}).write(t)
+	root := join(megaMachine, files{tcpxoScriptPath: "export NCCL_BUFFSIZE=1; sleep 3600 & sleep 3600"}).write(t)
 	plan := planAt(t, root, "", Option{func(o *options) { o.scriptDeadline = 100 * time.Millisecond }})
 	wantWarnings(t, plan, "did not finish in 100ms")
-	wantApplied(t, plan, tcpxoSlurm+"NCCL_NET=FasTrak")
+	wantApplied(t, plan, tcpxoSlurm+tcpxoPath)
 }
 
 func TestUntrustedScriptIsNotRun(t *testing.T) {
@@ -100,10 +105,11 @@ func TestUntrustedScriptIsNotRun(t *testing.T) {
 	}{
 		{"trusted", "", chmod("real/script", 0o755)},
 		{"in a sticky directory", "", chmod("real", 0o777|os.ModeSticky)},
-		{"world-writable", "others can write to /" + tcpxoScriptPath, chmod("real/script", 0o646)},
-		{"group-writable", "others can write to /" + tcpxoScriptPath, chmod("real/script", 0o664)},
+		{"world-writable", "others can write to /real/script", chmod("real/script", 0o646)},
+		{"group-writable", "others can write to /real/script", chmod("real/script", 0o664)},
 		{"writable ancestor", "others can write to /var/lib;", chmod("var/lib", 0o777)},
 		{"link into a writable directory", "others can write to /real;", chmod("real", 0o777)},
+		{"link through a writable directory", "others can write to /link;", chmod("link", 0o777)},
 		{"another's", "belongs to user 12345", func(t *testing.T, root string) error {
 			if os.Geteuid() != 0 {
 				lab.Missing(t, "only root can give a file away")
@@ -113,7 +119,7 @@ func TestUntrustedScriptIsNotRun(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			ran := filepath.Join(t.TempDir(), "ran")
-			root := join(a3Mega, files{tcpxoScriptPath: "-> /real/script", "real/script": ": >'" + ran + "'"}).write(t)
+			root := join(megaMachine, files{tcpxoScriptPath: "-> /link/script", "link/script": "-> /real/script", "real/script": ": >'" + ran + "'"}).write(t)
 			if err := c.spoil(t, root); err != nil {
 				t.Fatal(err)
 			}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -30,10 +32,8 @@ anything.`,
 			if err != nil {
 				return err
 			}
-			visible, err := gpu.Visible()
-			if err != nil {
-				return err
-			}
+			// A failed GPU is in the list, and fails the command once that is printed.
+			visible, fault := gpu.Visible()
 			rows := make([]gpuRow, len(all))
 			for i, d := range all {
 				rows[i].Device = d
@@ -42,9 +42,9 @@ anything.`,
 				}
 			}
 			if asJSON {
-				return json.NewEncoder(cmd.OutOrStdout()).Encode(rows)
+				return errors.Join(json.NewEncoder(cmd.OutOrStdout()).Encode(rows), fault)
 			}
-			return printGPUs(cmd.OutOrStdout(), rows)
+			return errors.Join(printGPUs(cmd.OutOrStdout(), rows), fault)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON list")
@@ -69,7 +69,7 @@ func printGPUs(w io.Writer, rows []gpuRow) error {
 		if r.Ordinal != nil {
 			ordinal = strconv.Itoa(*r.Ordinal)
 		}
-		fmt.Fprintf(table, "%d\t%s\t%s\t%d MiB\t%s\t%s\n", r.Index, ordinal, r.Name, r.Memory>>20, r.PCIBusID, r.UUID)
+		fmt.Fprintf(table, "%d\t%s\t%s\t%d MiB\t%s\t%s\n", r.Index, ordinal, cmp.Or(r.Fault, r.Name), r.Memory>>20, r.PCIBusID, r.UUID)
 		for _, uuid := range r.MIG {
 			fmt.Fprintf(table, "\t\t\t\t\t%s\n", uuid)
 		}

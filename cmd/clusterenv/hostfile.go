@@ -25,7 +25,8 @@ func newHostfileCommand() *cobra.Command {
 		Long: `hostfile runs under a launcher. It gathers each host's position, and rank 0 prints
 the hosts so that those under one switch are neighbours. The position is a label
 that you give, with "/" or "." between its levels; with none, a Compute Engine
-host asks its metadata server for physical_host.`,
+host asks its metadata server. A host that the others cannot find by its name is
+written by its address.`,
 		Example: `  srun --ntasks-per-node=1 clusterenv hostfile --slots 8 > hosts
   SLURM_HOSTFILE=hosts srun --distribution=arbitrary ./train
   srun clusterenv hostfile --label-env SLURM_TOPOLOGY_ADDR
@@ -58,10 +59,13 @@ host asks its metadata server for physical_host.`,
 				return err
 			}
 
-			var unknown []string
+			var unknown, byAddr []string
 			for i, h := range hosts {
 				if slots > 0 {
 					hosts[i].Slots = slots
+				}
+				if h.Addr != "" && (h.SlurmName == "" || !strings.EqualFold(format, "slurm")) {
+					byAddr = append(byAddr, h.Name+" is "+h.Addr)
 				}
 				if h.Position == "" {
 					unknown = append(unknown, h.Name)
@@ -70,6 +74,10 @@ host asks its metadata server for physical_host.`,
 			if len(unknown) > 0 && len(hosts) > 1 {
 				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %d of %d hosts have no known position and stay in rank order (%.200s); give each a --label\n",
 					len(unknown), len(hosts), strings.Join(unknown, ", "))
+			}
+			if len(byAddr) > 0 {
+				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %d of %d hosts are written by address, since their names are shared or do not resolve (%.200s)\n",
+					len(byAddr), len(hosts), strings.Join(byAddr, ", "))
 			}
 			if asJSON {
 				return json.NewEncoder(cmd.OutOrStdout()).Encode(hosts)

@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/clusterenv/sdk/clusterenv"
+	"github.com/clusterenv/sdk/internal/cli/secrets"
 	"github.com/clusterenv/sdk/nccltune"
 	"github.com/clusterenv/sdk/nccltune/config"
 )
@@ -24,16 +26,17 @@ func newTuneCommand() *cobra.Command {
 		Use:   "tune",
 		Short: "Print the NCCL settings for this machine, each with its reason",
 		Long: `tune recognises the machine and prints the NCCL settings that exec and run would
-make here, each with its reason and source. What you set in the environment or in
-NCCL's files always wins, and is checked for mistakes. tune changes nothing and
-waits for no other rank.`,
+make here, each with its reason and source, and the network that NCCL will then
+pick. What you set in the environment or in NCCL's files always wins, and is
+checked for mistakes. tune hides secrets, changes nothing and waits for no other
+rank.`,
 		Example: `  clusterenv tune
   clusterenv tune --config profiles.yaml --json
   clusterenv tune --opt-in aws-ofi-tuner
   docker run $(clusterenv tune --mounts docker) IMAGE`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// The job only sharpens some warnings, so a plan is worth having without it.
+			// With no job to go by, the plan is the one for a job of any size.
 			info, err := clusterenv.DetectContext(cmd.Context(), clusterenv.WithOffline())
 			if err != nil {
 				info = clusterenv.ClusterInfo{}
@@ -42,6 +45,7 @@ waits for no other rank.`,
 			if err != nil {
 				return err
 			}
+			plan = secrets.HidePlan(plan, os.Environ())
 			out := cmd.OutOrStdout()
 			switch {
 			case asJSON:
@@ -89,13 +93,16 @@ func planWith(info clusterenv.ClusterInfo, opts ...nccltune.Option) (nccltune.Pl
 }
 
 func printTuningPlan(w io.Writer, plan nccltune.Plan) {
-	fmt.Fprintf(w, "provider  %s\nmachine   %s\ngpu       %s\nprofiles  %s\n",
-		plan.Provider, cmp.Or(plan.Machine, "unknown"), cmp.Or(plan.GPU, "none found"), strings.Join(plan.Profiles, ", "))
+	fmt.Fprintf(w, "provider  %s\nmachine   %s\ngpu       %s\nprofiles  %s\nnetwork   %s\n",
+		plan.Provider, cmp.Or(plan.Machine, "unknown"), cmp.Or(plan.GPU, "none found"), strings.Join(plan.Profiles, ", "), plan.Network)
 
-	source, passedOver := "", ""
+	var (
+		source     string
+		passedOver strings.Builder
+	)
 	for _, s := range plan.Settings {
 		if !s.Applied {
-			passedOver += fmt.Sprintf("  %s=%s\n      %s\n", s.Name, s.Value, s.PassedOver)
+			fmt.Fprintf(&passedOver, "  %s=%s\n      %s\n", s.Name, s.Value, s.PassedOver)
 			continue
 		}
 		if s.Source != source {
@@ -107,8 +114,8 @@ func printTuningPlan(w io.Writer, plan nccltune.Plan) {
 	if source == "" {
 		fmt.Fprintln(w, "\nNothing needs setting.")
 	}
-	if passedOver != "" {
-		fmt.Fprintf(w, "\nPassed over:\n%s", passedOver)
+	if passedOver.Len() > 0 {
+		fmt.Fprintf(w, "\nPassed over:\n%s", &passedOver)
 	}
 	if len(plan.Mounts) > 0 {
 		fmt.Fprintln(w, "\nA container needs (see --mounts):")

@@ -9,12 +9,14 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/clusterenv/sdk/nccltune/internal/variables"
 	"github.com/clusterenv/sdk/nccltune/internal/vocabulary"
 )
 
 // formatVersion is the newest format. A file with no version is of format 1.
 const formatVersion = 1
+
+// maxMistakes bounds the error for a file that is not a profile file at all.
+const maxMistakes = 50
 
 // A checker holds a document against the format, and collects its mistakes.
 type checker struct{ errs []error }
@@ -52,10 +54,16 @@ func check(root *node) (map[string]any, error) {
 }
 
 func (c *checker) fail(n *node, err error) {
-	if err != nil {
+	switch {
+	case err == nil || c.full():
+	case len(c.errs) == maxMistakes:
+		c.errs = append(c.errs, fmt.Errorf("line %d: there are more mistakes from here on", n.line))
+	default:
 		c.errs = append(c.errs, fmt.Errorf("line %d: %w", n.line, err))
 	}
 }
+
+func (c *checker) full() bool { return len(c.errs) > maxMistakes }
 
 // is reports whether n is of the kind wanted. A key with nothing after it is as
 // good as absent.
@@ -90,6 +98,7 @@ func (c *checker) table(rules map[string]rule) rule {
 		for _, item := range n.items {
 			key := strings.ReplaceAll(strings.ToLower(strings.TrimSpace(item.key)), "-", "_")
 			switch _, repeated := values[key]; {
+			case c.full():
 			case repeated:
 				c.fail(item, fmt.Errorf("%s is given twice; keep one", item.key))
 			case rules[key] != nil:
@@ -143,7 +152,7 @@ func (c *checker) words(n *node, check func(string) error) []string {
 		for word := range strings.SplitSeq(item.text, ",") {
 			if word = strings.TrimSpace(word); word == "" {
 				continue
-			} else if check != nil {
+			} else if check != nil && !c.full() {
 				c.fail(item, check(word))
 			}
 			words = append(words, word)
@@ -177,7 +186,7 @@ func (c *checker) settings(n *node) any {
 func variableName(typed string) string {
 	typed = strings.TrimSpace(typed)
 	upper := strings.ToUpper(typed)
-	if variables.Known(upper) || strings.HasPrefix(upper, "FI_") || upper == "LD_LIBRARY_PATH" || upper == "PATH" {
+	if vocabulary.Known(upper) || strings.HasPrefix(upper, "FI_") || upper == "LD_LIBRARY_PATH" || upper == "PATH" {
 		return upper
 	}
 	return typed

@@ -44,7 +44,7 @@ const maxFileSize = 1 << 20
 // reads the file that CLUSTERENV_CONFIG names; if that is empty too, there are
 // no options.
 //
-// The error lists every mistake in the file, each with its line.
+// The error lists the mistakes in the file, each with its line.
 func Load(path string) ([]nccltune.Option, error) {
 	prefix := "profile file "
 	if path == "" {

@@ -1,9 +1,11 @@
 package config
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -13,7 +15,7 @@ import (
 	"github.com/clusterenv/sdk/nccltune"
 )
 
-func write(t *testing.T, name, text string) string {
+func write(t testing.TB, name, text string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
 	if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
@@ -137,12 +139,79 @@ func TestMistakes(t *testing.T) {
 		{"p.toml", "# a\rversion = 1\r", "carriage return"},
 		{"p.toml", "\n[settings]\nNCCL_BUFFSIZE = 8M", "line 3"},
 		{"p.json", "{\n\"version\": 1,\n}", "line 3"},
+		{"p.yaml", "settings: {A: 1, A: 2}", "A is given twice"},
+		{"p.toml", "[settings]\nA = 1\nA = 2", "line 3: A is given twice"},
+		{"p.toml", "[settings]\nA = 1\n[settings]", "line 3: settings is given twice"},
+		{"p.toml", "version = 1\nversion.a = 2", "line 2: version is given twice"},
+		{"p.toml", "[profiles]\n[[profiles]]", "line 2: profiles is given twice"},
+		{"p.yaml", "settings: {<<: 1}", "<< takes keys with values"},
 		{"p.conf", "", "end the name with .yaml"},
 		{"p.yaml", strings.Repeat("#", maxFileSize+1), "larger than"},
 	} {
 		path := write(t, c.name, c.text)
 		if _, err := Load(path); err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), path) {
 			t.Errorf("%.80q: got %v, want the file and %q", c.text, err, c.want)
+		}
+	}
+}
+
+// Each of these took a parser, or the plan, time or memory far beyond its size.
+var large = []struct{ name, head, repeated, tail, want string }{
+	{"deep.toml", "a = ", "[", "", "nested"},
+	{"dotted.toml", "a", ".a", " = 1", `unknown key "a"`},
+	{"deep.yaml", "a: ", "[", "", "depth"},
+	{"deep.json", "", "[", "", "depth"},
+	{"settings.yaml", "settings:\n", "  NCCL_V#: 1\n", "", ""},
+	{"settings.toml", "[settings]\n", "V# = 1\n", "", ""},
+	{"settings.json", `{"settings": {`, "\"V#\": 1,\n", `"V": 1}}`, ""},
+	{"merged.yaml", "profiles:\n- settings: &s\n", "    V#: 1\n", "- settings: {<<: *s}", ""},
+	{"profiles.toml", "", "[[profiles]]\nsettings = {V = #, PATH = '/#'}\n", "", ""},
+	{"words.yaml", "profiles: [{match: {gpu: '", "a#,", "'}}]", ""},
+	{"mistakes.yaml", "", "k#: 1\n", "", "more mistakes"},
+	{"aliases.yaml", "profiles:\n- &p {settings: {V: " + strings.Repeat("x", 1000) + "}}\n", "- *p\n", "", "aliases"},
+}
+
+func largeFile(head, repeated, tail string, size int) string {
+	var text strings.Builder
+	for i := 0; text.Len() < size-len(head)-100; i++ {
+		text.WriteString(strings.ReplaceAll(repeated, "#", strconv.Itoa(i)))
+	}
+	return head + text.String() + tail
+}
+
+func use(path string) error {
+	opts, err := Load(path)
+	if err != nil {
+		return err
+	}
+	plan, err := nccltune.NewPlan(detectors.ClusterInfo{}, append(opts, nccltune.WithMachine("generic", ""))...)
+	plan.Environ(nil)
+	return err
+}
+
+func TestLargeFiles(t *testing.T) {
+	size := maxFileSize
+	if testing.Short() {
+		size /= 8
+	}
+	for _, c := range large {
+		if err := use(write(t, c.name, largeFile(c.head, c.repeated, c.tail, size))); (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
+			t.Errorf("%s: got %.200v, want %q", c.name, err, c.want)
+		}
+	}
+}
+
+// The time for each byte should not grow with the size.
+func BenchmarkLargeFiles(b *testing.B) {
+	for _, c := range large {
+		for _, size := range []int{maxFileSize / 4, maxFileSize} {
+			b.Run(fmt.Sprint(c.name, "/", size), func(b *testing.B) {
+				path := write(b, c.name, largeFile(c.head, c.repeated, c.tail, size))
+				b.SetBytes(int64(size))
+				for b.Loop() {
+					_ = use(path)
+				}
+			})
 		}
 	}
 }

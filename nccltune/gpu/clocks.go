@@ -9,25 +9,14 @@ import (
 	"strings"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/clusterenv/sdk/internal/sys/gpus"
 )
 
 // clocks are in MHz; 0 is unknown.
 type clocks struct{ memory, graphics uint32 }
 
-// advisedClocks are those that AWS publishes for the SXM boards.
-var advisedClocks = map[string]clocks{"H100": {2619, 1980}, "H200": {3201, 1980}}
-
-// topClocks asks the device unless it is one of those boards. Their PCIe and NVL
-// namesakes are slower.
-func topClocks(name string, handle nvml.Device) clocks {
-	words := strings.FieldsFunc(strings.ToUpper(name), func(r rune) bool { return r == ' ' || r == '-' })
-	if !slices.Contains(words, "PCIE") && !slices.Contains(words, "NVL") {
-		for _, word := range words {
-			if advised, ok := advisedClocks[word]; ok {
-				return advised
-			}
-		}
-	}
+func topClocks(handle nvml.Device) clocks {
 	top := func(clock nvml.ClockType) uint32 {
 		if mhz, ret := handle.GetMaxClockInfo(clock); ret == nvml.SUCCESS {
 			return mhz
@@ -41,7 +30,7 @@ func boost(opts Options) ([]Change, error) {
 	return changeEach(opts, func(c *changer, handle nvml.Device) {
 		c.try("turn on persistence mode", "nvmlDeviceSetPersistenceMode",
 			func() nvml.Return { return handle.SetPersistenceMode(nvml.FEATURE_ENABLED) })
-		top := topClocks(c.device.Name, handle)
+		top := topClocks(handle)
 		if top.memory == 0 || top.graphics == 0 {
 			c.record("find the top clocks", false)
 			return
@@ -71,15 +60,12 @@ func reset(opts Options) ([]Change, error) {
 func changeEach(opts Options, change func(*changer, nvml.Device)) ([]Change, error) {
 	c := changer{Options: opts}
 	err := withDriver(func(d *driver) error {
-		v := visible(d.devices, os.LookupEnv)
-		if err := v.checkNotEmpty(); err != nil {
+		devices, err := d.ownBoards()
+		if err != nil {
 			return err
 		}
-		if v.guessed && len(v.devices) < v.total {
-			return errOrderUnknown
-		}
 		c.driver = d
-		for _, c.device = range v.devices {
+		for _, c.device = range devices {
 			change(&c, d.handles[c.device.Index])
 		}
 		return c.err
@@ -88,6 +74,32 @@ func changeEach(opts Options, change func(*changer, nvml.Device)) ([]Change, err
 		err = fmt.Errorf("gpu: %w", err)
 	}
 	return c.changes, err
+}
+
+// ownBoards returns the visible GPUs, or an error unless it is certain that they
+// are this process's, and whole.
+func (inv inventory) ownBoards() ([]Device, error) {
+	v, err := inv.visible()
+	if err != nil {
+		return nil, err
+	}
+	if v.Guessed && len(v.Devices) < len(inv.devices) {
+		return nil, gpus.ErrOrderUnknown
+	}
+	byUUID := strings.HasPrefix(os.Getenv(gpus.VisibleVar), "GPU-")
+	var devices []Device
+	for _, shown := range v.Devices {
+		d := inv.devices[shown.GPU]
+		if shown.IsInstance() {
+			return nil, fmt.Errorf("GPU %d is partitioned by MIG, and a change would reach every instance of it; "+
+				"leave it out of %s, or change the whole GPU with nvidia-smi", d.Index, gpus.VisibleVar)
+		}
+		if !byUUID && slices.ContainsFunc(inv.devices[:shown.GPU], func(d Device) bool { return d.Fault != "" }) {
+			return nil, fmt.Errorf("a GPU before GPU %d has failed, so the numbers may have moved; list UUIDs in %s", d.Index, gpus.VisibleVar)
+		}
+		devices = append(devices, d)
+	}
+	return devices, v.CheckNotEmpty()
 }
 
 // A changer makes and records changes, and makes no more after an error.

@@ -8,9 +8,9 @@ package gpu
 import (
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/clusterenv/sdk/detectors"
+	"github.com/clusterenv/sdk/internal/sys/gpus"
 )
 
 // ErrUnavailable reports that there is no NVIDIA driver to ask, or that this
@@ -28,30 +28,47 @@ type Device struct {
 	Memory uint64 `json:"memory"`
 	// MIG holds the UUIDs of the GPU's instances, if it is partitioned.
 	MIG []string `json:"mig,omitempty"`
+	// Fault is the driver's error for a GPU that does not answer, such as one
+	// that has fallen off the bus. Only Index is then known.
+	Fault string `json:"fault,omitempty"`
 }
 
-// List returns the GPUs that this process has leave to open, by index, whatever
+// List returns the GPUs that this process may open, by index, whatever
 // CUDA_VISIBLE_DEVICES says.
 func List() ([]Device, error) {
-	devices, err := list()
+	inv, err := readInventory()
 	if err != nil {
 		return nil, fmt.Errorf("gpu: %w", err)
 	}
-	return devices, nil
+	return inv.devices, nil
 }
 
 // Visible returns the GPUs that CUDA_VISIBLE_DEVICES leaves, in the order in
-// which CUDA numbers them.
+// which CUDA numbers them. A partitioned GPU is there once for each instance that
+// CUDA shows. It is an error if one of them, but not if another, has a Fault.
 //
 // On a node with several models, CUDA has an order of its own that cannot be
 // asked of NVML. The count is then right, but the rest only if the variable
 // lists UUIDs or CUDA_DEVICE_ORDER is PCI_BUS_ID.
 func Visible() ([]Device, error) {
-	all, err := List()
-	if err != nil {
-		return nil, err
+	devices, _, err := visible()
+	return devices, err
+}
+
+func visible() ([]Device, gpus.View, error) {
+	inv, err := readInventory()
+	var v gpus.View
+	if err == nil {
+		v, err = inv.visible()
 	}
-	return visible(all, os.LookupEnv).devices, nil
+	if err != nil {
+		return nil, v, fmt.Errorf("gpu: %w", err)
+	}
+	var devices []Device
+	for _, d := range v.Devices {
+		devices = append(devices, inv.devices[d.GPU])
+	}
+	return devices, v, nil
 }
 
 // ForRank returns the GPU for this rank, and its ordinal: the number that CUDA
@@ -61,15 +78,14 @@ func Visible() ([]Device, error) {
 // GPU gets ordinal 0, and ranks share GPUs when there are too few. Where
 // [Visible] could not be sure which GPU it is, ForRank returns an error.
 func ForRank(info detectors.ClusterInfo) (ordinal int, device Device, err error) {
-	all, err := List()
+	devices, v, err := visible()
 	if err != nil {
 		return 0, Device{}, err
 	}
-	v := visible(all, os.LookupEnv)
-	if ordinal, err = v.ordinal(info.LocalRank); err != nil {
+	if ordinal, err = v.Ordinal(info.LocalRank); err != nil {
 		return 0, Device{}, fmt.Errorf("gpu: %w", err)
 	}
-	return ordinal, v.devices[ordinal], nil
+	return ordinal, devices[ordinal], nil
 }
 
 // Options governs [Boost] and [Reset].
@@ -91,6 +107,8 @@ type Change struct {
 // Boost turns on persistence mode and fixes the clocks at their highest, on the
 // visible GPUs. It needs root, and lasts until [Reset] or a reboot. With an
 // error, it returns the changes made before it.
+//
+// It refuses a MIG instance, whose clocks are those of other jobs' instances too.
 func Boost(opts Options) ([]Change, error) { return boost(opts) }
 
 // Reset returns the visible GPUs to the driver's defaults: free clocks and no

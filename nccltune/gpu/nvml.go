@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/clusterenv/sdk/internal/sys/gpus"
 )
 
 var (
@@ -19,7 +21,7 @@ var (
 // A driver is NVML, initialised, with the GPUs that it shows.
 type driver struct {
 	nvml.Interface
-	devices []Device
+	inventory
 	handles map[int]nvml.Device // by index
 }
 
@@ -27,6 +29,7 @@ func withDriver(f func(*driver) error) error {
 	loading.Lock()
 	defer loading.Unlock()
 	d := &driver{Interface: newLibrary(), handles: map[int]nvml.Device{}}
+	d.instances = map[int][]gpus.Instance{}
 	switch ret := d.Init(); ret {
 	case nvml.SUCCESS:
 	case nvml.ERROR_LIBRARY_NOT_FOUND:
@@ -49,18 +52,21 @@ func withDriver(f func(*driver) error) error {
 // would end the process.
 func (d *driver) has(symbol string) bool { return d.Extensions().LookupSymbol(symbol) == nil }
 
-func list() (devices []Device, err error) {
+func readInventory() (inv inventory, err error) {
 	err = withDriver(func(d *driver) error {
-		devices = d.devices
+		inv = d.inventory
 		return nil
 	})
-	return devices, err
+	return inv, err
 }
 
 func (d *driver) scan() error {
 	count, ret := d.DeviceGetCount()
 	if ret != nvml.SUCCESS {
 		return fmt.Errorf("count the GPUs: %w", ret)
+	}
+	if d.has("nvmlSystemGetDriverVersion") {
+		d.version, _ = d.SystemGetDriverVersion()
 	}
 	for i := range count {
 		handle, ret := d.DeviceGetHandleByIndex(i)
@@ -72,7 +78,7 @@ func (d *driver) scan() error {
 			ret = d.describe(handle, &device)
 		}
 		if ret != nvml.SUCCESS {
-			return fmt.Errorf("GPU %d: %w; see nvidia-smi and the kernel's log", i, ret)
+			device = Device{Index: i, Fault: ret.Error()}
 		}
 		d.devices, d.handles[i] = append(d.devices, device), handle
 	}
@@ -94,23 +100,32 @@ func (d *driver) describe(handle nvml.Device, device *Device) (ret nvml.Return) 
 		device.Memory = memory.Total
 	}
 	if d.has("nvmlDeviceGetMigMode") {
-		device.MIG = migInstances(handle)
+		d.instances[device.Index] = migInstances(handle)
+	}
+	for _, instance := range d.instances[device.Index] {
+		device.MIG = append(device.MIG, instance.UUID)
 	}
 	return nvml.SUCCESS
 }
 
-func migInstances(handle nvml.Device) []string {
+func migInstances(handle nvml.Device) []gpus.Instance {
 	if mode, _, ret := handle.GetMigMode(); ret != nvml.SUCCESS || mode != nvml.DEVICE_MIG_ENABLE {
 		return nil
 	}
-	var uuids []string
+	var instances []gpus.Instance
 	slots, _ := handle.GetMaxMigDeviceCount()
 	for i := range slots {
-		if instance, ret := handle.GetMigDeviceHandleByIndex(i); ret == nvml.SUCCESS {
-			if uuid, ret := instance.GetUUID(); ret == nvml.SUCCESS {
-				uuids = append(uuids, uuid)
-			}
+		instance, ret := handle.GetMigDeviceHandleByIndex(i)
+		if ret != nvml.SUCCESS {
+			continue
+		}
+		id, ret := instance.GetGpuInstanceId()
+		if ret != nvml.SUCCESS {
+			id = i
+		}
+		if uuid, ret := instance.GetUUID(); ret == nvml.SUCCESS {
+			instances = append(instances, gpus.Instance{UUID: uuid, GPUInstance: id})
 		}
 	}
-	return uuids
+	return instances
 }

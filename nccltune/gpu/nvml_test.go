@@ -14,6 +14,7 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock/dgxa100"
 
 	"github.com/clusterenv/sdk/detectors"
+	"github.com/clusterenv/sdk/internal/sys/gpus"
 )
 
 // A node is go-nvml's mock DGX, with the calls that it lacks.
@@ -48,12 +49,12 @@ func newNode(t *testing.T, model, env string) *node {
 		d.ResetApplicationsClocksFunc = func() nvml.Return { return call("application") }
 	}
 
-	for _, name := range []string{visibleVar, "CUDA_DEVICE_ORDER"} {
+	for _, name := range []string{gpus.VisibleVar, "CUDA_DEVICE_ORDER"} {
 		t.Setenv(name, "")
 		os.Unsetenv(name)
 	}
 	if env != "unset" {
-		t.Setenv(visibleVar, env)
+		t.Setenv(gpus.VisibleVar, env)
 	}
 	original := newLibrary
 	newLibrary = func() nvml.Interface { return n }
@@ -77,6 +78,22 @@ func (n *node) fail(i int, ret nvml.Return) {
 	}
 }
 
+// partition gives GPU i instances MIG-1234, MIG-2234 and so on, of these GPU instances.
+func (n *node) partition(i int, gpuInstances ...int) {
+	d := n.gpu(i)
+	d.MigMode = nvml.DEVICE_MIG_ENABLE
+	d.GetMaxMigDeviceCountFunc = func() (int, nvml.Return) { return 7, nvml.SUCCESS }
+	d.GetMigDeviceHandleByIndexFunc = func(slot int) (nvml.Device, nvml.Return) {
+		if slot < 1 || slot > len(gpuInstances) {
+			return nil, nvml.ERROR_NOT_FOUND
+		}
+		instance := dgxa100.NewDevice(0)
+		instance.UUID = fmt.Sprintf("MIG-%d234", slot)
+		instance.GetGpuInstanceIdFunc = func() (int, nvml.Return) { return gpuInstances[slot-1], nvml.SUCCESS }
+		return instance, nvml.SUCCESS
+	}
+}
+
 // picked returns "ordinal:index", or the error.
 func picked(localRank int) string {
 	ordinal, d, err := ForRank(detectors.ClusterInfo{LocalRank: localRank})
@@ -92,7 +109,7 @@ func TestList(t *testing.T) {
 	if err != nil || len(all) != 8 {
 		t.Fatalf("got %d GPUs, %v", len(all), err)
 	}
-	if got, want := fmt.Sprint(all[2]), "{2 GPU-a200-ffff A100 00000000:1B:00.0 42949672960 []}"; got != want {
+	if got, want := fmt.Sprint(all[2]), "{2 GPU-a200-ffff A100 00000000:1B:00.0 42949672960 [] }"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	if visible, err := Visible(); err != nil || len(visible) != 1 || visible[0].Index != 1 {
@@ -132,17 +149,8 @@ func TestForRank(t *testing.T) {
 
 func TestUnusualNodes(t *testing.T) {
 	mixed := func(n *node) { n.gpu(3).Name = "T400" }
-	mig := func(n *node) {
-		d, instance := n.gpu(4), dgxa100.NewDevice(0)
-		d.MigMode, instance.UUID = nvml.DEVICE_MIG_ENABLE, "MIG-1234"
-		d.GetMaxMigDeviceCountFunc = func() (int, nvml.Return) { return 7, nvml.SUCCESS }
-		d.GetMigDeviceHandleByIndexFunc = func(i int) (nvml.Device, nvml.Return) {
-			if i != 2 {
-				return nil, nvml.ERROR_NOT_FOUND
-			}
-			return instance, nvml.SUCCESS
-		}
-	}
+	mig := func(n *node) { n.partition(4, 1) }
+	lost := func(i int) func(*node) { return func(n *node) { n.fail(i, nvml.ERROR_GPU_IS_LOST) } }
 	for _, c := range []struct {
 		name, env string
 		change    func(*node)
@@ -153,7 +161,13 @@ func TestUnusualNodes(t *testing.T) {
 		{"mixed models by bus", "unset", func(n *node) { mixed(n); os.Setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID") }, "1:1"},
 		{"indices out of bus order", "unset", func(n *node) { n.Devices[1], n.Devices[6] = n.Devices[6], n.Devices[1] }, "1:6"},
 		{"cgroup", "0,1", func(n *node) { n.fail(0, nvml.ERROR_NO_PERMISSION) }, "1:2"},
-		{"lost GPU", "unset", func(n *node) { n.fail(6, nvml.ERROR_GPU_IS_LOST) }, "GPU 6: ERROR_GPU_IS_LOST"},
+		{"lost GPU", "unset", lost(6), "GPU 6: ERROR_GPU_IS_LOST"},
+		{"another job's lost GPU", "2,7", lost(6), "1:7"},
+		{"another job's lost GPU, by UUID", "GPU-a2,GPU-a3", lost(0), "1:3"},
+		{"lost GPU by UUID", "GPU-a2,GPU-a6", lost(6), "GPU 6: ERROR_GPU_IS_LOST"},
+		{"several instances, older driver", "4", func(n *node) { n.partition(4, 1, 2) }, "0:4"},
+		{"several instances", "4", func(n *node) { n.partition(4, 1, 2); n.DriverVersion = "570.86.15" }, "1:4"},
+		{"one GPU instance", "4", func(n *node) { n.partition(4, 1, 1); n.DriverVersion = "570.86.15" }, "0:4"},
 		{"MIG", "MIG-1234,MIG-9", mig, "0:4"},
 		{"MIG, older form", "MIG-GPU-a400-ffff/1/0", mig, "0:4"},
 		{"no GPU", "unset", func(n *node) { n.DeviceGetCountFunc = func() (int, nvml.Return) { return 0, nvml.SUCCESS } }, "no GPU"},
@@ -183,11 +197,7 @@ func TestClocks(t *testing.T) {
 		answers map[string]nvml.Return
 		want    string
 	}{
-		{"NVIDIA H100 80GB HBM3", Boost, nil, "3 persist[1]; 3 memory[2619 2619]; 3 graphics[1980 1980]"},
-		{"NVIDIA H200", Boost, nil, "3 persist[1]; 3 memory[3201 3201]; 3 graphics[1980 1980]"},
-		{"NVIDIA H100 PCIe", Boost, nil, asked},
-		{"NVIDIA H200 NVL", Boost, nil, asked},
-		{"NVIDIA GH200 480GB", Boost, nil, asked},
+		{"NVIDIA H100 80GB HBM3", Boost, nil, asked},
 		{"Tesla V100", Boost, map[string]nvml.Return{"memory": nvml.ERROR_NOT_SUPPORTED}, asked + "; 3 application[1215 1410]"},
 		{"Virtual", Boost, map[string]nvml.Return{"max": nvml.ERROR_NOT_SUPPORTED}, "3 persist[1]"},
 		{"NVIDIA H200", Reset, map[string]nvml.Return{"application": nvml.ERROR_DEPRECATED}, "3 memory[]; 3 graphics[]; 3 application[]; 3 persist[0]"},
@@ -204,6 +214,28 @@ func TestClocks(t *testing.T) {
 			}
 			if got := slices.ContainsFunc(changes, func(c Change) bool { return c.Unsupported }); got != (c.answers != nil) {
 				t.Errorf("changes are %v", changes)
+			}
+		})
+	}
+}
+
+func TestClocksOfOtherJobsStay(t *testing.T) {
+	for _, c := range []struct {
+		env    string
+		change func(*node)
+		want   string
+	}{
+		{"MIG-1234", func(n *node) { n.partition(4, 1, 2) }, "GPU 4 is partitioned by MIG"},
+		{"unset", func(n *node) { n.partition(4, 1, 2); n.DriverVersion = "570.86.15" }, "GPU 4 is partitioned by MIG"},
+		{"3", func(n *node) { n.fail(1, nvml.ERROR_GPU_IS_LOST) }, "list UUIDs"},
+	} {
+		t.Run(c.env, func(t *testing.T) {
+			n := newNode(t, "A100", c.env)
+			c.change(n)
+			for _, change := range []func(Options) ([]Change, error){Boost, Reset} {
+				if _, err := change(Options{}); err == nil || !strings.Contains(err.Error(), c.want) || n.calls != nil {
+					t.Errorf("got %v after %q, want %q and no call", err, n.calls, c.want)
+				}
 			}
 		})
 	}

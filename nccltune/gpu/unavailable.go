@@ -14,6 +14,6 @@ func unavailable() error {
 	return fmt.Errorf("%w: this program was built without cgo; build it with CGO_ENABLED=1 and a C compiler", ErrUnavailable)
 }
 
-func list() ([]Device, error)         { return nil, unavailable() }
-func boost(Options) ([]Change, error) { return nil, fmt.Errorf("gpu: %w", unavailable()) }
-func reset(Options) ([]Change, error) { return nil, fmt.Errorf("gpu: %w", unavailable()) }
+func readInventory() (inventory, error) { return inventory{}, unavailable() }
+func boost(Options) ([]Change, error)   { return nil, fmt.Errorf("gpu: %w", unavailable()) }
+func reset(Options) ([]Change, error)   { return nil, fmt.Errorf("gpu: %w", unavailable()) }

@@ -1,36 +1,45 @@
 package gpu
 
-import "github.com/clusterenv/sdk/internal/sys/gpus"
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
 
-const visibleVar = gpus.VisibleVar
+	"github.com/clusterenv/sdk/internal/sys/gpus"
+)
 
-var errOrderUnknown = gpus.ErrOrderUnknown
-
-// A view is what CUDA shows a process of the node's GPUs.
-type view struct {
-	gpus.View
-	devices []Device // by ordinal; a partitioned GPU is there for each of its visible instances
-	total   int      // on the node
-	guessed bool
+// An inventory is what the driver says of the node.
+type inventory struct {
+	devices   []Device
+	instances map[int][]gpus.Instance // by the Index of a partitioned GPU
+	version   string                  // of the driver, or ""
 }
 
-func visible(all []Device, lookupEnv func(string) (string, bool)) view {
-	node := gpus.Node{Driver: gpus.Driver()}
-	for _, d := range all {
-		g := gpus.GPU{UUID: d.UUID, Model: d.Name, PCIBusID: d.PCIBusID}
-		for i, uuid := range d.MIG {
-			g.Instances = append(g.Instances, gpus.Instance{UUID: uuid, GPUInstance: i})
+// visible returns what CUDA shows this process. It is an error if the process
+// was given a GPU that has failed.
+func (inv inventory) visible() (gpus.View, error) {
+	node := gpus.Node{Driver: inv.version}
+	working := slices.IndexFunc(inv.devices, func(d Device) bool { return d.Fault == "" })
+	for i, d := range inv.devices {
+		g := gpus.GPU{UUID: d.UUID, Model: d.Name, PCIBusID: d.PCIBusID, Instances: inv.instances[d.Index]}
+		// A failed GPU keeps its place, and does not count as another model.
+		if d.Fault != "" && i > 0 {
+			g.PCIBusID = node.GPUs[i-1].PCIBusID
+		}
+		if d.Fault != "" && working >= 0 {
+			g.Model = inv.devices[working].Name
 		}
 		node.GPUs = append(node.GPUs, g)
 	}
-	v := view{View: gpus.Visible(node, lookupEnv), total: len(all)}
-	for _, d := range v.Devices {
-		v.devices = append(v.devices, all[d.GPU])
+	v := gpus.Visible(node, os.LookupEnv)
+	// A UUID that matches nothing may be that of a GPU which cannot tell its own.
+	unmatched := strings.Count(os.Getenv(gpus.VisibleVar), "GPU-") > len(v.Devices)
+	for i, d := range inv.devices {
+		given := slices.ContainsFunc(v.Devices, func(shown gpus.Device) bool { return shown.GPU == i })
+		if d.Fault != "" && (given || unmatched) {
+			return gpus.View{}, fmt.Errorf("GPU %d: %s; see nvidia-smi and the kernel's log, or leave it out of %s", d.Index, d.Fault, gpus.VisibleVar)
+		}
 	}
-	v.guessed = v.Guessed
-	return v
+	return v, nil
 }
-
-func (v view) checkNotEmpty() error { return v.CheckNotEmpty() }
-
-func (v view) ordinal(localRank int) (int, error) { return v.Ordinal(localRank) }

@@ -34,8 +34,8 @@ func TestOrder(t *testing.T) {
 }
 
 func TestWrite(t *testing.T) {
-	hosts := []Host{{Name: "a.example", SlurmName: "a", Slots: 2}, {Name: "b", Slots: 1}}
-	for format, want := range map[string]string{"slurm": "a\na\nb\n", "openmpi": "a.example slots=2\nb slots=1\n", "pbs": ""} {
+	hosts := []Host{{Name: "a.example", SlurmName: "a", Slots: 2}, {Name: "b", Slots: 1}, {Name: "b", Addr: "192.0.2.7", Slots: 1}}
+	for format, want := range map[string]string{"slurm": "a\na\nb\n192.0.2.7\n", "openmpi": "a.example slots=2\nb slots=1\n192.0.2.7 slots=1\n", "pbs": ""} {
 		var got strings.Builder
 		if err := Write(&got, format, hosts); got.String() != want || (err == nil) != (want != "") {
 			t.Errorf("%s: got %q, %v; want %q", format, &got, err, want)
@@ -51,10 +51,12 @@ func TestGather(t *testing.T) {
 		statuses []int // of the server's answers, all of which must be asked for
 		want     string
 	}{
-		{"metadata", onGCE, []int{200}, "/c/r/h 3"},
-		{"after a failure", onGCE, []int{503, 200}, "/c/r/h 3"},
-		{"no attribute", onGCE, []int{404}, " 3"},
-		{"refused", onGCE, []int{403, 302, 403}, "403 Forbidden; allow the request, or give each host a label"},
+		{"topology", onGCE, []int{200}, "/c/b/s/h 3"},
+		{"older attribute", onGCE, []int{404, 200}, "/c/r/h 3"},
+		{"after a failure", onGCE, []int{503, 200}, "/c/b/s/h 3"},
+		{"no attribute", onGCE, []int{404, 404}, " 3"},
+		{"refused", onGCE, []int{403}, "allow the request, or give each host a label"},
+		{"redirected", onGCE, []int{302}, "allow the request, or give each host a label"},
 		{"label", Options{Root: onGCE.Root, Label: " s1/l2\n"}, nil, "s1/l2 3"},
 		{"bad label", Options{Label: "a\nb"}, nil, "spine1/leaf3"},
 		{"another cloud", Options{Root: "../testdata/p5"}, nil, " 3"},
@@ -63,17 +65,20 @@ func TestGather(t *testing.T) {
 			var requests atomic.Int64
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				n := int(requests.Add(1))
-				if n > len(c.statuses) || r.Header.Get("Metadata-Flavor") != "Google" ||
-					r.URL.Path != "/computeMetadata/v1/instance/attributes/physical_host" {
+				answer, known := map[string]string{
+					"physical_host_topology": `{"block": "b", "cluster": "c", "host": "h", "subBlock": "s"}`,
+					"physical_host":          "/c/r/h",
+				}[strings.TrimPrefix(r.URL.Path, "/computeMetadata/v1/instance/attributes/")]
+				if n > len(c.statuses) || r.Header.Get("Metadata-Flavor") != "Google" || !known {
 					t.Errorf("unexpected request %d: %s %v", n, r.URL, r.Header)
 					return
 				}
 				w.Header().Set("Location", "/elsewhere")
 				w.WriteHeader(c.statuses[n-1])
-				fmt.Fprintln(w, "/c/r/h")
+				fmt.Fprintln(w, answer)
 			}))
 			defer server.Close()
-			t.Setenv(metadataHostVar, server.Listener.Addr().String())
+			t.Setenv("GCE_METADATA_HOST", server.Listener.Addr().String())
 
 			err := collectivetest.Run(t.Context(), 3, func(ctx context.Context, comm *collective.Comm) error {
 				hosts, err := Gather(ctx, comm, c.opts)
@@ -115,6 +120,12 @@ func TestLaunchers(t *testing.T) {
 			`MPIRUN -H node9:1,node10:2,node11:1 sh -c 'POSITION_node9=a POSITION_node10=b POSITION_node11=a HOSTFILE_COMMAND --format openmpi' >hosts
 			MPIRUN --hostfile hosts sh -c 'echo $OMPI_COMM_WORLD_RANK $(hostname)' | sort`,
 			"0 node9 1 node11 2 node10 3 node10",
+		},
+		"hosts with one name, and a name that only its host knows": {
+			`srun -N3 unshare --uts sh -c 'case $SLURM_NODEID in 2) hostname node10;; 0) hostname trainer-0;; esac
+				unset SLURMD_NODENAME; exec HOSTFILE_COMMAND --format openmpi --label a' >by-address
+			MPIRUN --hostfile by-address sh -c 'echo $OMPI_COMM_WORLD_RANK $(hostname)' | sort`,
+			"0 node9 1 node10 2 node11",
 		},
 		"labels": {
 			`srun -N3 sh -c 'POSITION_node11=/d RACK=r$((SLURM_NODEID % 2)) HOSTFILE_COMMAND --label-env RACK'`,

@@ -3,26 +3,23 @@ package hostfile
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
+	"path"
 	"path/filepath"
 	"strings"
 	"time"
 
-	"github.com/clusterenv/sdk/nccltune/internal/sysroot"
+	"cloud.google.com/go/compute/metadata"
+
+	"github.com/clusterenv/sdk/internal/sys/sysroot"
 )
 
 const (
-	metadataHostVar  = "GCE_METADATA_HOST" // as Google's own clients have it
-	metadataHost     = "metadata.google.internal"
-	physicalHostPath = "/computeMetadata/v1/instance/attributes/physical_host"
-
-	metadataAttempts = 3
-	metadataTimeout  = 3 * time.Second
-	metadataPause    = 200 * time.Millisecond
-	maxPosition      = 1 << 10
+	metadataTimeout = 10 * time.Second // for all requests and their retries
+	maxPosition     = 1 << 10
 )
 
 // locate returns this host's position, or "" if nothing tells it.
@@ -37,46 +34,37 @@ func locate(ctx context.Context, opts Options) (string, error) {
 	if err != nil || sysroot.Root(root).Cloud() != "gcp" {
 		return "", err
 	}
-	url := "http://" + cmp.Or(os.Getenv(metadataHostVar), metadataHost) + physicalHostPath
-	for attempt := 1; ; attempt++ {
-		position, err := askMetadata(ctx, url)
-		if err == nil {
-			return position, nil
-		}
-		if attempt == metadataAttempts {
-			return "", fmt.Errorf("ask the metadata server: %w; allow the request, or give each host a label", err)
-		}
-		select {
-		case <-time.After(metadataPause):
-		case <-ctx.Done():
-			return "", context.Cause(ctx)
-		}
+	position, err := askMetadata(ctx)
+	if err != nil {
+		return "", fmt.Errorf("ask the metadata server: %w; allow the request, or give each host a label", err)
 	}
+	return position[:min(len(position), maxPosition)], nil
 }
 
-// askMetadata returns "" if the attribute is absent, as it is on machines that
+// askMetadata returns "" if the server has neither attribute, as on machines that
 // have no placement policy.
-func askMetadata(ctx context.Context, url string) (string, error) {
+func askMetadata(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, metadataTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	// A proxy, or a redirect, would answer for another host.
+	client := metadata.NewClient(&http.Client{
+		Transport:     &http.Transport{DisableKeepAlives: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	})
+	attribute := func(name string) (string, error) {
+		value, err := client.InstanceAttributeValueWithContext(ctx, name)
+		if _, absent := errors.AsType[metadata.NotDefinedError](err); absent {
+			return "", nil
+		}
+		return strings.TrimSpace(value), err
+	}
+	text, err := attribute("physical_host_topology")
 	if err != nil {
 		return "", err
 	}
-	request.Header.Set("Metadata-Flavor", "Google")
-	// A bare transport takes no proxy, which would answer for another host,
-	// and follows no redirect.
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
-	if err != nil {
-		return "", err
+	var t struct{ Cluster, Block, SubBlock, Host string }
+	if json.Unmarshal([]byte(text), &t) == nil && t.Block != "" {
+		return path.Join("/", t.Cluster, t.Block, t.SubBlock, t.Host), nil
 	}
-	defer response.Body.Close()
-	switch response.StatusCode {
-	case http.StatusNotFound:
-		return "", nil
-	case http.StatusOK:
-		body, err := io.ReadAll(io.LimitReader(response.Body, maxPosition))
-		return strings.TrimSpace(string(body)), err
-	}
-	return "", fmt.Errorf("%s answered %s", url, response.Status)
+	return attribute("physical_host")
 }

@@ -26,7 +26,10 @@ func TestNodeCommands(t *testing.T) {
 	}{
 		{`clusterenv tune --root . | tail -1`, prints("Nothing needs setting.")},
 		{`clusterenv tune --root $P5 --json | grep -o '"provider": "aws"\|"name": "NCCL.*"'`, prints(`"name": "NCCL_NET_PLUGIN"`, `"provider": "aws"`)},
-		{`clusterenv tune --root $P5 | grep -c 'only in a new process'`, prints("1")},
+		{`clusterenv tune --root $P5 | grep ^network`, prints("network   Libfabric on rdmap79s0, with /opt/amazon/ofi-nccl/lib/libnccl-net-ofi.so")},
+		{`echo 'settings: {LD_LIBRARY_PATH: /mine}' >p.yaml; clusterenv tune --root . --config p.yaml | grep -c 'only in a new process'`, prints("1")},
+		{`echo 'settings: {HF_TOKEN: hushhush, CI: ghp_hushhushhushhushhushhush, NCCL_BUFFSIZE: 4096}' >p.yaml
+			for json in false true; do clusterenv tune --root . --config p.yaml --json=$json 2>&1; done | grep -o 'hush\|4096'`, prints("4096", "4096")},
 		{`clusterenv tune --root $P5 --opt-in aws-ofi-tuner | grep BUFF`, prints("  NCCL_BUFFSIZE=8388608")},
 		{`NCCL_NET_PLUGIN=x clusterenv tune --root $P5 | grep -A2 Passed | tail -1`, prints(`      the environment sets it to "x"`)},
 		{`NCCL_BUFFSIZE=8M clusterenv tune --root . >/dev/null`, outcome{stderr: "warning: NCCL reads NCCL_BUFFSIZE=8M"}},

@@ -1,14 +1,11 @@
-// Package vocabulary checks the words of a user's profile, which come from Go
-// or from a file.
+// Package vocabulary knows the words of a plan: NCCL's variables, how NCCL reads
+// their values, and what a profile may name. For a misspelt word it suggests one.
 package vocabulary
 
 import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/clusterenv/sdk/nccltune/internal/spell"
-	"github.com/clusterenv/sdk/nccltune/internal/variables"
 )
 
 // ConfigVar names the file that holds the user's profiles.
@@ -27,7 +24,7 @@ func CheckOptIn(name string) error { return Check("opt-in profile", name, OFITun
 
 // CheckSetting reports an error unless an environment can hold the variable.
 func CheckSetting(name, value string) error {
-	if !variables.ValidName(name) {
+	if !ValidName(name) {
 		return fmt.Errorf("%q cannot name a variable; use letters, digits and _", name)
 	}
 	if strings.ContainsRune(value, 0) {
@@ -46,6 +43,6 @@ func Check(kind, word string, known ...string) error {
 
 // Unknown returns the error for a word that is not one of known.
 func Unknown(kind, word string, known ...string) error {
-	nearest, _ := spell.Nearest(word, known)
-	return fmt.Errorf("unknown %s %q; did you mean %q? (known: %s)", kind, word, nearest, strings.Join(known, ", "))
+	meant, _ := nearest(word, known)
+	return fmt.Errorf("unknown %s %.100q; did you mean %q? (known: %s)", kind, word, meant, strings.Join(known, ", "))
 }

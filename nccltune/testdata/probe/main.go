@@ -1,11 +1,14 @@
 // Probe plans and applies the profile in its arguments (NAME=value), prints the
-// plan, and then starts the real NCCL, whose log follows.
+// plan, and then starts the real NCCL, whose log follows. ROOT names the
+// machine, and OPEN a library to open afterwards, with variables expanded.
 package main
 
 /*
 #cgo LDFLAGS: -ldl
 #include <dlfcn.h>
 #include <stdio.h>
+
+static const char *open_library(const char *name) { return dlopen(name, RTLD_NOW) ? "done" : dlerror(); }
 
 static int start(void) {
 	void *nccl = dlopen("libnccl.so.2", RTLD_NOW);
@@ -39,7 +42,8 @@ func main() {
 		name, value, _ := strings.Cut(arg, "=")
 		settings[name] = value
 	}
-	plan, err := nccltune.NewPlan(detectors.ClusterInfo{}, nccltune.WithProfiles(nccltune.Profile{Settings: settings}))
+	plan, err := nccltune.NewPlan(detectors.ClusterInfo{}, nccltune.WithRoot(os.Getenv("ROOT")),
+		nccltune.WithProfiles(nccltune.Profile{Settings: settings}))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -48,4 +52,7 @@ func main() {
 	}
 	fmt.Println("apply:", plan.Apply())
 	fmt.Println("result:", C.start())
+	if name := os.ExpandEnv(os.Getenv("OPEN")); name != "" {
+		fmt.Println("open:", C.GoString(C.open_library(C.CString(name))))
+	}
 }

@@ -9,11 +9,15 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path"
 )
 
 func main() {
 	host, _ := os.Hostname()
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if path.Base(r.URL.Path) != "physical_host" {
+			w.WriteHeader(http.StatusNotFound)
+		}
 		fmt.Fprint(w, os.Getenv("POSITION_"+host))
 	}))
 	cmd := exec.Command(os.Args[1], os.Args[2:]...)

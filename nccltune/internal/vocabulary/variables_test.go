@@ -1,4 +1,4 @@
-package variables
+package vocabulary
 
 import (
 	"strconv"
@@ -7,7 +7,7 @@ import (
 )
 
 func TestNamesSuggestThemselves(t *testing.T) {
-	for _, name := range Names() {
+	for _, name := range names() {
 		if got, ok := Suggest(strings.ToLower(name)); !ValidName(name) || !strings.HasPrefix(name, "NCCL_") || !ok || got != name {
 			t.Errorf("%q suggests %q, %v", name, got, ok)
 		}

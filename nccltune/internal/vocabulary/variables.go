@@ -1,6 +1,4 @@
-// Package variables knows the names of NCCL's environment variables, and how
-// NCCL reads their values.
-package variables
+package vocabulary
 
 import (
 	_ "embed"
@@ -10,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-
-	"github.com/clusterenv/sdk/nccltune/internal/spell"
 )
 
 //go:embed variables.txt
@@ -19,20 +15,21 @@ var list string
 
 // integers has every name of the list, and says which hold an integer.
 var integers = sync.OnceValue(func() map[string]bool {
-	names := map[string]bool{}
+	isInteger := map[string]bool{}
 	for line := range strings.Lines(list) {
 		if name, kind, _ := strings.Cut(strings.TrimSpace(line), " "); name != "#" {
-			names[name] = kind == "int"
+			isInteger[name] = kind == "int"
 		}
 	}
-	return names
+	return isInteger
 })
 
 // foreignNames and foreignPrefixes look like NCCL's, but are read by plugins,
 // frameworks and build scripts.
 var (
 	foreignNames = []string{
-		"NCCL_TUNER_CONFIG_PATH", "NCCL_DYNAMIC_CHUNK_SIZE", "NCCL_USE_SNAP",
+		"NCCL_TUNER_CONFIG_PATH", "NCCL_DYNAMIC_CHUNK_SIZE", "NCCL_USE_SNAP", "NCCL_IBEXT_DISABLE", "NCCL_PLUGIN_P2P",
+		"NCCL_IB_NET_LATENCY", "NCCL_GDR_FLUSH_DISABLE",
 		"NCCL_ASYNC_ERROR_HANDLING", "NCCL_BLOCKING_WAIT", "NCCL_DESYNC_DEBUG", "NCCL_ENABLE_TIMING",
 		"NCCL_VERSION", "NCCL_HOME", "NCCL_ROOT", "NCCL_ROOT_DIR", "NCCL_DIR", "NCCL_LIB_DIR", "NCCL_INCLUDE_DIR",
 	}
@@ -42,8 +39,8 @@ var (
 	}
 )
 
-// Names returns NCCL's own variables, sorted.
-func Names() []string { return slices.Sorted(maps.Keys(integers())) }
+// names returns NCCL's own variables, sorted.
+func names() []string { return slices.Sorted(maps.Keys(integers())) }
 
 // Known reports whether NCCL, or software that goes with it, reads name.
 func Known(name string) bool {
@@ -58,8 +55,8 @@ func Suggest(name string) (string, bool) {
 	if upper := strings.ToUpper(name); Known(upper) {
 		return upper, true
 	}
-	nearest, edits := spell.Nearest(name, append(Names(), foreignNames...))
-	return nearest, edits <= max(1, (len(name)-len("NCCL_"))/3)
+	meant, edits := nearest(name, append(names(), foreignNames...))
+	return meant, edits <= max(1, (min(len(name), maxWord)-len("NCCL_"))/3)
 }
 
 // IsInteger reports whether NCCL parses the value of name with [ParseInt].

@@ -1,6 +1,7 @@
 package nccltune
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strconv"
@@ -19,29 +20,49 @@ const (
 	gcpProtocols = "the protocols that the plugin supports"
 	gcpFlows     = "the connections that Google tuned for this network"
 	gcpTuner     = "Google's table of algorithms for this machine"
-
-	// Google's Slurm starts the receive daemon only for a job of several nodes.
-	withDaemon = "not in a one-node Slurm job"
 )
+
+// Google's machine types.
+const (
+	a3High  = "a3-highgpu-8g"
+	a3Mega  = "a3-megagpu-8g"
+	a3Ultra = "a3-ultragpu-8g"
+	a4      = "a4-highgpu-8g"
+	a4X     = "a4x-highgpu-4g"
+	a4XMax  = "a4x-maxgpu-4g"
+
+	tcpxNICs  = 4 // the data NICs of a3High
+	tcpxoNICs = 8 // and of a3Mega
+)
+
+// gkeLibraries is where GKE gives a pod the driver and the network plugin.
+const gkeLibraries = "/usr/local/nvidia/lib64"
+
+// gcpShimOpens is the real plugin, where Google's checker has taken its name.
+var gcpShimOpens = []string{"libnccl-net_internal.so"}
 
 const tcpxoScript = "nccl-env-profile.sh"
 
-var tcpxoProfile = builtin{
+var tcpxoProfile = &builtin{
 	name:      "gcp-tcpxo",
 	evidence:  "Compute Engine, and `/var/lib/tcpxo/lib64` or, on GKE, `/usr/local/nvidia/lib64/" + tcpxoScript + "`",
 	source:    "google/nccl-plugin-gpudirect-tcpxo tcpxo_scripts/nccl-env-profile.sh",
 	recognise: recogniseTCPXO,
 	script:    "{plugin directory}/" + tcpxoScript,
-	settings: []advice{
+	network:   "FasTrak",
+	opens:     gcpShimOpens,
+	loading: []advice{
 		{libraryPath, "{plugin directory}", gcpLibrary, ""},
-		{"NCCL_NET", "FasTrak", gcpNoTCP, withDaemon},
-		{"NCCL_SOCKET_IFNAME", "{host NIC}", gcpHostNIC, ""},
+		{"NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY", "/dev/aperture_devices", "the devices of the low-latency path to the NICs", ""},
+	},
+	settings: []advice{
+		{netVar, "FasTrak", gcpNoTCP, ""},
+		{ifnameVar, "{host NIC}", gcpHostNIC, ""},
 		{"NCCL_FASTRAK_CTRL_DEV", "{host NIC}", gcpHostNIC, ""},
 		{"NCCL_FASTRAK_IFNAME", "{data NICs}", gcpDataNICs, ""},
 		{"NCCL_FASTRAK_NUM_FLOWS", "2", gcpFlows, ""},
 		{"NCCL_FASTRAK_USE_SNAP", "1", "uses the offloaded network stack", ""},
 		{"NCCL_FASTRAK_USE_LLCM", "1", "uses the low-latency path to the NICs", ""},
-		{"NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY", "/dev/aperture_devices", "where that path's devices are", ""},
 		{"NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL", "0", "Google leaves the extra channel off", ""},
 		{"NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING", "0", "keeps logging out of the data path", ""},
 		{"NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS", "600000", "gives slow ranks time to connect", ""},
@@ -67,30 +88,31 @@ var tcpxoProfile = builtin{
 
 func recogniseTCPXO(m *machine) facts {
 	dir := m.First("/var/lib/tcpxo/lib64")
-	if gke := "/usr/local/nvidia/lib64"; dir == "" && m.Exists(path.Join(gke, tcpxoScript)) {
-		dir = gke
+	if dir == "" && m.Exists(path.Join(gkeLibraries, tcpxoScript)) {
+		dir = gkeLibraries
 	}
-	f, data := m.gpuDirectFacts("TCPXO", dir, 8)
+	f, data := m.gpuDirectFacts("TCPXO", dir)
 	if f == nil {
 		return nil
 	}
-	f[machineType] = "a3-megagpu-8g"
-	if len(data) == 4 { // a3-high can run TCPXO too
-		f[machineType] = "a3-highgpu-8g"
+	f[machineType] = a3Mega
+	if len(data) == tcpxNICs { // a3-high can run TCPXO too
+		f[machineType] = a3High
 	}
 	f.holds("if the tuner is installed", m.Exists(dir+"/libnccl-tuner.so"))
 	return f
 }
 
-var tcpxProfile = builtin{
+var tcpxProfile = &builtin{
 	name:      "gcp-tcpx",
-	evidence:  "Compute Engine, and `/var/lib/tcpx/lib64` or `/usr/local/tcpx/lib64`",
+	evidence:  "Compute Engine, and `/var/lib/tcpx/lib64`, `/usr/local/tcpx/lib64` or, on GKE, four data NICs and a plugin in `" + gkeLibraries + "`",
 	source:    "GoogleCloudPlatform/container-engine-accelerators gpudirect-tcpx/nccl-config.yaml; cluster-toolkit a3-highgpu-8g",
 	recognise: recogniseTCPX,
+	network:   "GPUDirectTCPX_v7",
+	loading:   []advice{{libraryPath, "{plugin directory}", gcpLibrary, ""}},
 	settings: []advice{
-		{libraryPath, "{plugin directory}", gcpLibrary, ""},
-		{"NCCL_NET", "GPUDirectTCPX_v7", gcpNoTCP, withDaemon},
-		{"NCCL_SOCKET_IFNAME", "{host NIC}", gcpHostNIC, ""},
+		{netVar, "GPUDirectTCPX_v7", gcpNoTCP, ""},
+		{ifnameVar, "{host NIC}", gcpHostNIC, ""},
 		{"NCCL_GPUDIRECTTCPX_CTRL_DEV", "{host NIC}", gcpHostNIC, ""},
 		{"NCCL_GPUDIRECTTCPX_SOCKET_IFNAME", "{data NICs}", gcpDataNICs, ""},
 		{"NCCL_GPUDIRECTTCPX_TX_BINDINGS", "{sending cores}", "sends from cores near each NIC", ""},
@@ -124,14 +146,24 @@ var tcpxCores = map[string][4]string{
 }
 
 func recogniseTCPX(m *machine) facts {
-	f, data := m.gpuDirectFacts("TCPX", m.First("/var/lib/tcpx/lib64", "/usr/local/tcpx/lib64"), 4)
+	dir := m.First("/var/lib/tcpx/lib64", "/usr/local/tcpx/lib64")
+	// On GKE other plugins have the same name and place, on other machines.
+	if _, data := m.googleNICs(); dir == "" && len(data) == tcpxNICs && len(m.ports) == 0 && m.Exists(gkeLibraries+"/"+defaultPlugin) {
+		dir = gkeLibraries
+	}
+	f, data := m.gpuDirectFacts("TCPX", dir)
 	if f == nil {
 		return nil
 	}
-	f[machineType] = "a3-highgpu-8g"
-	f["socket directory"] = m.First("/run/tcpx-"+m.env["SLURM_JOB_ID"], "/run/tcpx")
-	if f["socket directory"] == "" && f[withDaemon] != "" {
-		m.warnf("TCPX needs its receive daemon, and /run/tcpx is missing; start the daemon, or mount its socket directory")
+	f[machineType] = a3High
+	sockets := m.First("/run/tcpx-"+m.env["SLURM_JOB_ID"], "/run/tcpx", m.env["NCCL_GPUDIRECTTCPX_UNIX_CLIENT_PREFIX"])
+	if sockets == "" && m.Exists("/tmp/rx_rule_manager") { // where GKE's pods mount them
+		sockets = "/tmp"
+	}
+	f["socket directory"] = sockets
+	if sockets == "" && !m.onOneNode() {
+		f.holds(noDaemon, true)
+		m.warnf("TCPX needs its receive daemon, whose sockets are in neither /run/tcpx nor /tmp; start the daemon, or mount its socket directory")
 	}
 	for fact, cores := range tcpxCores {
 		if len(data) != len(cores) {
@@ -146,14 +178,16 @@ func recogniseTCPX(m *machine) facts {
 	return f
 }
 
-// gpuDirectFacts recognises TCPX or TCPXO, whose plugin is in dir and which
-// usually has so many data NICs. It also returns those NICs.
-func (m *machine) gpuDirectFacts(stack, dir string, usual int) (facts, []string) {
+// gpuDirectFacts recognises TCPX or TCPXO, whose plugin is in dir. It also
+// returns the data NICs.
+func (m *machine) gpuDirectFacts(stack, dir string) (facts, []string) {
 	if m.provider != "gcp" || dir == "" {
 		return nil, nil
 	}
-	host, data := m.googleNICs(usual)
+	host, data := m.googleNICs()
 	switch {
+	case m.gpu != "" && !m.hasGPU("H100"):
+		return nil, nil
 	case len(data) == 0 && showsNetworkCards(m.Root):
 		// One image serves a whole cluster, its login nodes too.
 		m.warnf("%s is installed in %s but not used, since there is no data NIC; attach the GPU networks if this machine has GPUs", stack, dir)
@@ -161,8 +195,9 @@ func (m *machine) gpuDirectFacts(stack, dir string, usual int) (facts, []string)
 	case len(data) == 0:
 		m.warnf("the data NICs of %s were not found; give the container the host's network and /sys", stack)
 	}
-	f := facts{"plugin directory": dir, "host NIC": host, "data NICs": strings.Join(data, ",")}
-	f.holds(withDaemon, m.env["SLURM_JOB_NUM_NODES"] != "1")
+	f := facts{pluginDir: dir, pluginFile: m.First(dir + "/" + defaultPlugin), "host NIC": host, dataNICs: strings.Join(data, ",")}
+	// Google's Slurm starts the receive daemon only in an allocation of several nodes.
+	f.holds(noDaemon, m.env["SLURM_JOB_NUM_NODES"] == "1")
 	return f, data
 }
 
@@ -171,75 +206,30 @@ var googleDataBuses = []int{0x06, 0x07, 0x0c, 0x0d, 0x0e, 0x86, 0x87, 0x8c, 0x8d
 
 // googleNICs tells the NICs apart by PCI bus or, failing that, by the names
 // that GKE gives them.
-func (m *machine) googleNICs(usual int) (host string, data []string) {
-	for _, n := range m.nics {
+func (m *machine) googleNICs() (host string, data []string) {
+	byBus := slices.SortedStableFunc(slices.Values(m.nics), func(a, b nic) int { return cmp.Compare(a.bus, b.bus) })
+	for _, n := range byBus {
 		switch {
-		case n.bus == 0 && host == "" && n.usable:
+		case n.bus == 0 && host == "" && n.running:
 			host = n.name
 		case slices.Contains(googleDataBuses, n.bus):
 			data = append(data, n.name)
 		}
 	}
-	names := m.nicNames()
-	if host == "" && slices.Contains(names, "eth0") {
+	has := func(name string) bool {
+		return slices.ContainsFunc(m.nics, func(n nic) bool { return n.running && n.name == name })
+	}
+	if host == "" && has("eth0") {
 		host = "eth0"
 	}
-	if data == nil {
-		for i := 1; i <= usual; i++ {
-			name := "eth" + strconv.Itoa(i)
-			if !slices.Contains(names, name) {
-				return host, nil
-			}
-			data = append(data, name)
-		}
+	if data != nil {
+		return host, data
+	}
+	for len(data) < tcpxoNICs && has("eth"+strconv.Itoa(len(data)+1)) {
+		data = append(data, "eth"+strconv.Itoa(len(data)+1))
+	}
+	if len(data) != tcpxNICs && len(data) != tcpxoNICs {
+		return host, nil
 	}
 	return host, data
-}
-
-const gibDir = "/usr/local/gib"
-
-var gibProfile = builtin{
-	name:      "gcp-gib",
-	evidence:  "Compute Engine, and `" + gibDir + "`",
-	source:    "GoogleCloudPlatform/cluster-toolkit examples/machine-learning/a3-ultragpu-8g",
-	recognise: recogniseGIB,
-	script:    gibDir + "/scripts/set_nccl_env.sh",
-	settings: []advice{
-		{libraryPath, gibDir + "/lib64", gcpLibrary, ""},
-		{"NCCL_NET", "gIB", gcpNoTCP, ""},
-		{"NCCL_CROSS_NIC", "0", gcpRails, ""},
-		{"NCCL_NET_GDR_LEVEL", "PIX", gcpGDR, ""},
-		{"NCCL_P2P_NET_CHUNKSIZE", "131072", gcpSize, ""},
-		{"NCCL_NVLS_CHUNKSIZE", "524288", gcpSize, ""},
-		{"NCCL_IB_ADAPTIVE_ROUTING", "1", "the fabric routes adaptively", ""},
-		{"NCCL_IB_QPS_PER_CONNECTION", "4", gcpFlows, ""},
-		{"NCCL_IB_TC", "52", "the fabric's traffic class for data", ""},
-		{"NCCL_IB_FIFO_TC", "84", "the fabric's traffic class for control messages", ""},
-		{"NCCL_TUNER_CONFIG_PATH", "{tuner table}", gcpTuner, ""},
-	},
-	mounts: []Mount{{Path: gibDir, Reason: "the gIB plugin"}, rdmaMount},
-}
-
-func recogniseGIB(m *machine) facts {
-	if m.provider != "gcp" || m.First(gibDir+"/lib64", gibDir+"/scripts/set_nccl_env.sh") == "" {
-		return nil
-	}
-	// Google's images have gIB on machines that cannot use it, where
-	// NCCL_NET=gIB would stop NCCL from starting.
-	if len(m.rdma) == 0 && showsNetworkCards(m.Root) {
-		return nil
-	}
-	f := facts{"plugin directory": gibDir + "/lib64"}
-	table := ""
-	switch {
-	case m.hasGPU("H200"):
-		f[machineType], table = "a3-ultragpu-8g", "tuner_config_a3u.txtpb"
-	case m.hasGPU("B200"):
-		f[machineType], table = "a4-highgpu-8g", "tuner_config_a4.txtpb"
-	}
-	if table == "" || !m.Exists(gibDir+"/configs/"+table) {
-		table = "tuner_config.txtpb"
-	}
-	f["tuner table"] = gibDir + "/configs/" + table
-	return f
 }

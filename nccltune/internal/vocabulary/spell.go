@@ -1,18 +1,21 @@
-// Package spell finds the word that a person probably meant.
-package spell
+package vocabulary
 
 import "strings"
 
-// Nearest returns the first of the words that are closest to word, and the
+// maxWord bounds the work: no known word is near one that is longer.
+const maxWord = 100
+
+// nearest returns the first of the words that are closest to word, and the
 // number of edits between the two. Letter case does not count, and swapping two
 // neighbours is one edit.
-func Nearest(word string, words []string) (nearest string, edits int) {
+func nearest(word string, words []string) (found string, edits int) {
+	word = word[:min(len(word), maxWord)]
 	for i, w := range words {
 		if d := distance(strings.ToLower(word), strings.ToLower(w)); i == 0 || d < edits {
-			nearest, edits = w, d
+			found, edits = w, d
 		}
 	}
-	return nearest, edits
+	return found, edits
 }
 
 // distance is the optimal string alignment distance.

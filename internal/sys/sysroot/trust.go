@@ -1,0 +1,87 @@
+package sysroot
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// CheckTrusted reports an error if anyone but root and this user can choose the
+// code that is found at name: by writing to it, to a directory on the way to it
+// through any link or, if it is a directory, to a library or program in it.
+func (r Root) CheckTrusted(name string) error {
+	// The loader also searches subdirectories, such as glibc-hwcaps/x86-64-v3.
+	const subdirectories = 2
+	return r.checkTree(name, subdirectories)
+}
+
+func (r Root) checkTree(name string, depth int) error {
+	if err := r.checkPath(name); err != nil || depth < 0 {
+		return err
+	}
+	for _, entry := range r.List(name) {
+		file := path.Join(name, entry)
+		stat, err := os.Stat(r.openable(file))
+		if isData := err == nil && stat.Mode()&0o111 == 0 && !strings.Contains(entry, ".so"); isData {
+			continue
+		}
+		if err := r.checkTree(file, depth-1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r Root) checkPath(name string) error {
+	if !path.IsAbs(name) {
+		return fmt.Errorf("%s depends on the working directory; give its full path", name)
+	}
+	var (
+		first  error
+		sticky string // the last directory reached, if anyone can add to it
+	)
+	r.resolve(name, func(file string) {
+		stat, err := os.Lstat(path.Join(string(r), file))
+		if err != nil || file == "/" || first != nil {
+			return
+		}
+		owner := stat.Sys().(*syscall.Stat_t).Uid
+		writable := stat.Mode()&0o022 != 0 && stat.Mode()&fs.ModeSymlink == 0
+		switch sticky = ""; {
+		case owner != 0 && int(owner) != os.Geteuid() && owner != hostRoot():
+			first = fmt.Errorf("%s belongs to user %d; chown it to root", file, owner)
+		case writable && stat.IsDir() && stat.Mode()&fs.ModeSticky != 0:
+			sticky = file // nobody can replace another's file in it
+		case writable:
+			first = errWritable(file)
+		}
+	})
+	if sticky != "" {
+		return cmp.Or(first, errWritable(sticky))
+	}
+	return first
+}
+
+func errWritable(name string) error {
+	return fmt.Errorf("others can write to %s; chmod go-w it", name)
+}
+
+// hostRoot returns the owner that this process sees for the files of the host's
+// root. In a rootless container that is the overflow user, like every user that
+// the container's namespace does not map.
+var hostRoot = sync.OnceValue(func() uint32 {
+	const self Root = "/"
+	ids := strings.Fields(self.Read("/proc/self/uid_map"))
+	if len(ids) == 0 || slices.Equal(ids, []string{"0", "0", "4294967295"}) {
+		return 0
+	}
+	overflow, _ := strconv.ParseUint(cmp.Or(self.Value("/proc/sys/kernel/overflowuid"), "65534"), 10, 32)
+	return uint32(overflow)
+})
