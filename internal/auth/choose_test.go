@@ -74,7 +74,7 @@ func TestChoose(t *testing.T) {
 		{"kubernetes", "a", 2, "CLUSTERENV_PEERS=a,b", true, byKeyFile},
 		{"kubernetes", "192.0.2.1", 2, pod, false, 0},
 		{"awsbatch", "a", 2, "", false, 0},
-		{"env", "a", 2, "HOME=/nonexistent", false, 0},
+		{"env", "a", 2, "HOME=/proc/nohome", false, 0},
 	} {
 		job := jobOf(t, c.launcher, c.coordinator, c.nodes, strings.Fields("HOME="+t.TempDir()+" "+c.env)...)
 		if c.listed {
