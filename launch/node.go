@@ -133,7 +133,7 @@ func (h *healthCheck) stop() {
 // retire releases an attempt whose processes are gone, and waits for its output
 // unless that stalls.
 func (n *node) retire(ranks *rankSet) {
-	n.signals.attach(nil)
+	n.signals.detach()
 	n.unkillable = n.unkillable || ranks.unkillable
 	for _, r := range ranks.ranks {
 		drained := make(chan struct{})

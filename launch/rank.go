@@ -61,7 +61,6 @@ func (n *node) start(attempt int, p placement, places []detectors.ClusterInfo) *
 		n.observe(Event{Type: RankStarted, Attempt: attempt, Rank: info.Rank, PID: r.pid})
 	}
 	s.begin()
-	n.signals.attach(s)
 	return s
 }
 

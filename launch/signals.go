@@ -138,13 +138,20 @@ func (f *forwarder) interrupted() bool {
 	return f.ending
 }
 
-// attach sets the ranks that get the signals.
-func (f *forwarder) attach(ranks *rankSet) {
+// attach makes the ranks that start returns get the signals. Those that come meanwhile wait.
+func (f *forwarder) attach(start func() *rankSet) *rankSet {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.ranks = ranks; ranks != nil && f.overdue != 0 {
-		ranks.signal(f.overdue, false)
+	if f.ranks = start(); f.overdue != 0 {
+		f.ranks.signal(f.overdue, false)
 	}
+	return f.ranks
+}
+
+func (f *forwarder) detach() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.ranks = nil
 }
 
 // report fills in the number of times that the job has had each signal, as far as is known here.

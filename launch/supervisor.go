@@ -93,7 +93,7 @@ func (s *supervisor) advance(next progress) {
 		for _, cause := range s.Replaced {
 			s.node.observe(Event{Type: NodeReplaced, Attempt: attempt, Cause: cause})
 		}
-		s.ranks = s.node.start(attempt, s.placement, s.ranksOf(s.world.self()))
+		s.ranks = s.node.signals.attach(func() *rankSet { return s.node.start(attempt, s.placement, s.ranksOf(s.world.self())) })
 		return
 	}
 	if s.ranks != nil {
