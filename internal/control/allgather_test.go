@@ -14,7 +14,7 @@ import (
 
 // vanish ends w as the death of its process would, with no goodbye.
 func (w *World) vanish() {
-	w.peerSet.close()
+	w.disconnect()
 	w.Close()
 }
 

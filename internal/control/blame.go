@@ -37,7 +37,7 @@ func (w *World) suspect(rank int, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.closed && !w.peerLocked(rank).gone() {
-		w.failLocked(fault)
+		_ = w.failLocked(fault)
 	}
 }
 
@@ -53,16 +53,18 @@ func (w *World) blame(ctx context.Context, rank int, err error) *wire.Fault {
 	question := notice{ping, w.Rank(), rank, rand.Uint64()}
 	w.mu.Lock()
 	p := w.peerLocked(rank)
-	w.notices.sendLocked(question)
+	if !p.gone() {
+		w.notices.sendLocked(question)
+	}
 	w.mu.Unlock()
-	_ = w.await(ctx, func() bool { return w.notices.seen[question.answer()] || p.gone() })
+	_ = w.await(ctx, func() bool { return w.notices.has(question.answer()) || p.gone() })
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
 	case p.departed():
 		return w.closedEarly(rank, "a call")
-	case w.notices.seen[question.answer()]:
+	case w.notices.has(question.answer()):
 		// Both ends may find this at once. They agree to drop the higher.
 		return &wire.Fault{
 			Kind:   wire.Unreachable,

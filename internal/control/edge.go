@@ -3,6 +3,7 @@ package control
 import (
 	"bufio"
 	"context"
+	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -57,7 +58,7 @@ func (p *peer) met() bool { return p.edge() != nil || p.gone() }
 
 // A peerSet carries frames between a rank and its peers. It does not know what they mean.
 type peerSet struct {
-	ctx     context.Context // ends at close
+	ctx     context.Context // ends at disconnect
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
@@ -69,7 +70,7 @@ type peerSet struct {
 	dials   map[*dial]bool
 }
 
-func (s *peerSet) init() {
+func (s *peerSet) initPeers() {
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.peers, s.dials = map[int]*peer{}, map[*dial]bool{}
 }
@@ -83,7 +84,7 @@ func (s *peerSet) peerLocked(rank int) *peer {
 	return p
 }
 
-// spawn runs f in the background. It does nothing after close.
+// spawn runs f in the background. It does nothing after disconnect.
 func (s *peerSet) spawn(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -235,8 +236,15 @@ func (s *peerSet) drain(ctx context.Context) {
 	})
 }
 
-// close ends every edge and dial.
-func (s *peerSet) close() {
+// forgetIdle drops the peers of which there is nothing to know, as the root has one for every rank.
+func (s *peerSet) forgetIdle() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.peers, func(_ int, p *peer) bool { return len(p.edges) == 0 && !p.gone() })
+}
+
+// disconnect ends every edge and dial.
+func (s *peerSet) disconnect() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true

@@ -107,7 +107,7 @@ func (w *World) receiveFaultLocked(body []byte) error {
 	if err != nil || expels(fault) && fault.Who.Rank >= w.Size() || len(fault.Ranks) > len(fault.JobRanks) {
 		return wire.ErrMalformed
 	}
-	w.failLocked(fault)
+	_ = w.failLocked(fault)
 	return nil
 }
 

@@ -49,7 +49,7 @@ func FuzzFrames(f *testing.F) {
 		}
 		w.mu.Lock()
 		_ = w.handleLocked(&edge{rank: 1, peer: w.peerLocked(1)}, wire.FrameKind(kind), body)
-		w.extendChainLocked(waiter{0, true, 1}, 1)
+		_ = w.extendChainLocked(waiter{0, true, 1}, 1)
 		w.mu.Unlock()
 		if fault := w.Fault(); fault != nil && expels(fault) && fault.Who.Rank >= size {
 			t.Errorf("believed %v", fault)

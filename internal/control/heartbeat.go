@@ -54,6 +54,7 @@ func (w *World) keepWatch() {
 				d.cancel(errSilent)
 			}
 		}
+		w.notices.expireLocked()
 		w.mu.Unlock()
 	}
 }

@@ -264,6 +264,7 @@ func (w *World) form(ctx context.Context, record []byte, connect func(context.Co
 		return nil, fault
 	}
 	w.complete(table)
+	w.forgetIdle()
 	return w, nil
 }
 

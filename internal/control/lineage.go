@@ -61,7 +61,7 @@ func (w *World) failWith(ancestor *World) {
 	defer w.mu.Unlock()
 	if w.Fault() == nil && !w.closed {
 		w.source.Store(ancestor)
-		w.failLocked(w.inherit(ancestor.Fault()))
+		_ = w.failLocked(w.inherit(ancestor.Fault()))
 	}
 }
 

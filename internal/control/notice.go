@@ -1,6 +1,14 @@
 package control
 
-import "github.com/clusterenv/sdk/internal/control/wire"
+import (
+	"maps"
+	"time"
+
+	"github.com/clusterenv/sdk/internal/control/wire"
+)
+
+// noticeLife is how long a notice is remembered, which is far longer than a flood takes.
+const noticeLife = time.Minute
 
 type noticeKind uint8
 
@@ -28,7 +36,7 @@ func (n notice) encode() []byte {
 // any route is left. There are none until something has gone wrong.
 type noticeFlood struct {
 	w    *World
-	seen map[notice]bool
+	seen map[notice]time.Time
 }
 
 func (f *noticeFlood) receiveLocked(body []byte) error {
@@ -41,26 +49,34 @@ func (f *noticeFlood) receiveLocked(body []byte) error {
 }
 
 func (f *noticeFlood) sendLocked(n notice) {
-	if f.seen[n] {
+	if f.has(n) {
 		return
 	}
 	if f.seen == nil {
-		f.seen = map[notice]bool{}
+		f.seen = map[notice]time.Time{}
 	}
-	f.seen[n] = true
+	f.seen[n] = time.Now()
 	switch w := f.w; {
 	case n.to != w.Rank():
 		w.broadcastLocked(wire.FrameNotice, n.encode())
 	case n.kind == ping:
 		f.sendLocked(n.answer())
 	case n.kind == deadline && w.root != nil && w.Fault() == nil:
-		w.failLocked(w.root.timedOut(n.from))
+		_ = w.failLocked(w.root.timedOut(n.from))
 	}
 }
 
-// repeatLocked sends a new edge the notices that it has missed.
+// repeatLocked sends a new edge the notices that it has missed, if their senders still wait.
 func (f *noticeFlood) repeatLocked(e *edge) {
-	for n := range f.seen {
-		f.w.sendLocked(e, wire.FrameNotice, n.encode())
+	for n, at := range f.seen {
+		if time.Since(at) < max(pingTimeout, verdictTimeout) {
+			f.w.sendLocked(e, wire.FrameNotice, n.encode())
+		}
 	}
+}
+
+func (f *noticeFlood) has(n notice) bool { return !f.seen[n].IsZero() }
+
+func (f *noticeFlood) expireLocked() {
+	maps.DeleteFunc(f.seen, func(_ notice, at time.Time) bool { return time.Since(at) > noticeLife })
 }

@@ -217,6 +217,8 @@ func (s *search) note(ctx context.Context, err error) {
 	switch {
 	case sys.LimitReached(err):
 		s.finish(sys.ExplainLimit(err))
+	case errors.Is(err, auth.ErrOtherUser) && len(s.rootPorts) > 1: // our root will take the next port, however late it comes
+		s.obstacle = err
 	case errors.Is(err, auth.ErrRefused):
 		// It may be another job's, with ours yet to take the next port.
 		s.obstacle = err
@@ -225,7 +227,7 @@ func (s *search) note(ctx context.Context, err error) {
 		} else if time.Since(s.refusedAt) > linger && s.rivalPort == 0 {
 			s.finish(err)
 		}
-	case s.refusedAt.IsZero() && (!errors.Is(s.obstacle, syscall.ECONNREFUSED) || !errors.Is(err, syscall.ECONNREFUSED)):
+	case !errors.Is(s.obstacle, auth.ErrRefused) && (!errors.Is(s.obstacle, syscall.ECONNREFUSED) || !errors.Is(err, syscall.ECONNREFUSED)):
 		s.obstacle = err
 	}
 }

@@ -52,6 +52,23 @@ func (q *stragglerQuery) beginLocked(number uint64) {
 		q.number, q.begun, q.entered = number, time.Now(), make([]byte, q.w.Size())
 		q.entered[q.w.Rank()] = answered | byte(q.w.statusFor(q.w.Rank()).Entered)
 		q.spreadLocked()
+		if number == lastQuery && q.w.ctx.Err() == nil {
+			q.w.running.Go(q.bridge)
+		}
+	}
+}
+
+// bridge dials past the next ranks if they do not answer. Frozen hosts that take
+// turns in the order of ranks can part the overlay, and those beyond would count as late.
+func (q *stragglerQuery) bridge() {
+	const widestGap = 8
+	w := q.w
+	ctx, cancel := context.WithTimeout(w.ctx, queryTimeout/3)
+	defer cancel()
+	if w.await(ctx, func() bool { return q.entered[(w.Rank()+1)%w.Size()]|q.entered[(w.Rank()+2)%w.Size()] != 0 }) != nil {
+		for distance := 3; distance <= min(widestGap, w.Size()-1); distance++ {
+			w.dialEdge((w.Rank() + distance) % w.Size())
+		}
 	}
 }
 

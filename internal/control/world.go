@@ -67,7 +67,7 @@ type World struct {
 func newWorld(id identity, l lineage) *World {
 	id.hello.Purpose = 0
 	w := &World{identity: id, lineage: l, overlay: overlayOf(id.Size())}
-	w.peerSet.init()
+	w.initPeers()
 	w.failed, w.setFail = context.WithCancel(w.ctx)
 	w.gather.w, w.notices.w, w.stragglers.w = w, w, w
 	w.family.add(w)
@@ -145,7 +145,7 @@ func (w *World) handleLocked(e *edge, kind wire.FrameKind, body []byte) (err err
 
 // brokeLocked handles an edge that has ended with no goodbye.
 func (w *World) brokeLocked(e *edge, err error) {
-	w.failLocked(w.lost(e.rank, "was lost: "+w.describe(err)))
+	_ = w.failLocked(w.lost(e.rank, "was lost: "+w.describe(err)))
 }
 
 // Close says goodbye, so that this rank's going is no fault, and releases everything.
@@ -165,7 +165,7 @@ func (w *World) Close() {
 		_ = w.await(ctx, func() bool { return len(w.edges) == 0 })
 		cancel()
 
-		w.peerSet.close()
+		w.disconnect()
 		if w.root != nil {
 			w.root.close()
 		}

@@ -67,14 +67,12 @@ func (s *Server) accept() {
 
 // begin starts conn's handshake, once there is room for it.
 func (s *Server) begin(conn net.Conn) {
-	h := &handshake{Stream: NewStream(conn), server: s}
-	for budget := Budget(); int(s.admitting.Load()) > budget/2 || !unproven.add(h, budget); time.Sleep(roomPause) {
-		if s.closed.Load() {
-			conn.Close()
-			return
-		}
+	h := &handshake{Stream: NewStream(conn), server: s, ended: make(chan struct{})}
+	for budget := Budget(); !s.closed.Load() && (int(s.admitting.Load()) > budget/2 || unproven.len() >= budget && !unproven.evict()); {
+		time.Sleep(roomPause)
 	}
-	if s.closed.Load() { // Close may have missed it
+	_ = h.SetDeadline(time.Now().Add(HandshakeTimeout))
+	if unproven.add(h); s.closed.Load() { // Close may have missed it
 		conn.Close()
 	}
 	s.running.Go(func() { s.identify(h) })
@@ -82,22 +80,23 @@ func (s *Server) begin(conn net.Conn) {
 
 func (s *Server) identify(h *handshake) {
 	own := s.Hello()
-	_ = h.SetDeadline(time.Now().Add(HandshakeTimeout))
 	peer, err := wire.Answer(h, own, s.Proof)
-	_ = h.SetDeadline(time.Time{})
-	if held := unproven.remove(h, err == nil); held && err == nil {
+	if unproven.remove(h, err == nil); err == nil {
+		close(h.ended)
+		_ = h.SetDeadline(time.Time{})
 		s.admitting.Add(1)
 		defer s.admitting.Add(-1)
 		s.Admit(h.Conn, peer)
 		return
 	}
 	h.Close()
+	close(h.ended)
 	if peer.Version != 0 && peer.Version != own.Version {
 		err = errOtherVersion(own, peer)
 	}
 	if errors.Is(err, auth.ErrRefused) {
 		s.refuse(h.RemoteAddr(), err)
-	} else if sys.LimitReached(err) && unproven.empty() { // a proof may need a descriptor, and no stranger has one
+	} else if sys.LimitReached(err) && unproven.len() == 0 { // a proof may need a descriptor, and no stranger has one
 		s.Broken(sys.ExplainLimit(err))
 	} else if sys.LimitReached(err) {
 		unproven.evict()

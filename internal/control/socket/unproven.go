@@ -33,6 +33,7 @@ const maxDoubt = 32
 type handshake struct {
 	Stream
 	server *Server
+	ended  chan struct{}
 
 	// The handshakeTable's lock guards these.
 	stage stage
@@ -59,15 +60,16 @@ type handshakeTable struct {
 	doubt  int
 }
 
-// add reports false if the table is full, and none can be evicted yet.
-func (t *handshakeTable) add(h *handshake, capacity int) bool {
+func (t *handshakeTable) len() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.queues[silent].Len()+t.queues[greeted].Len() >= capacity && !t.evictLocked() {
-		return false
-	}
+	return t.queues[silent].Len() + t.queues[greeted].Len()
+}
+
+func (t *handshakeTable) add(h *handshake) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	h.since, h.entry = time.Now(), t.queues[silent].PushBack(h)
-	return true
 }
 
 func (t *handshakeTable) advance(h *handshake) {
@@ -78,14 +80,13 @@ func (t *handshakeTable) advance(h *handshake) {
 	}
 }
 
-// remove reports false if h was evicted.
-func (t *handshakeTable) remove(h *handshake, proved bool) bool {
+func (t *handshakeTable) remove(h *handshake, proved bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if proved {
 		t.doubt = max(t.doubt-1, 0)
 	}
-	return t.removeLocked(h)
+	t.removeLocked(h)
 }
 
 func (t *handshakeTable) removeLocked(h *handshake) bool {
@@ -97,36 +98,35 @@ func (t *handshakeTable) removeLocked(h *handshake) bool {
 	return true
 }
 
-func (t *handshakeTable) empty() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.queues[silent].Len()+t.queues[greeted].Len() == 0
-}
-
-// evict closes the oldest handshake of the stage that has more, if its grace is over.
+// evict ends the oldest handshake of the stage that has more, if its grace is over, and waits for that.
 func (t *handshakeTable) evict() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.evictLocked()
+	h := t.interruptOldest()
+	if h != nil {
+		<-h.ended
+	}
+	return h != nil
 }
 
-func (t *handshakeTable) evictLocked() bool {
+func (t *handshakeTable) interruptOldest() *handshake {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	fuller := silent
 	if t.queues[greeted].Len() > t.queues[silent].Len() {
 		fuller = greeted
 	}
 	oldest := t.queues[fuller].Front()
 	if oldest == nil {
-		return false
+		return nil
 	}
 	h := oldest.Value.(*handshake)
 	if time.Since(h.since) < grace[fuller]*time.Duration(maxDoubt-t.doubt)/maxDoubt {
-		return false
+		return nil
 	}
 	t.doubt = min(t.doubt+1, maxDoubt)
 	t.removeLocked(h)
-	h.Close()
-	return true
+	// One that has read its last must succeed: its dialer may count on the connection already.
+	_ = h.SetReadDeadline(time.Unix(1, 0))
+	return h
 }
 
 func (t *handshakeTable) closeAll(s *Server) {
