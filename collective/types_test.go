@@ -140,7 +140,7 @@ func TestNewCallsAreCompared(t *testing.T) {
 // Every rank must have the error by its next call.
 func mustMismatch(t *testing.T, w world, calls [2]func(c *collective.Comm) error) {
 	t.Helper()
-	mustBe[*collective.MismatchError](t, w.each(func(c *collective.Comm) error {
+	_ = mustBe[*collective.MismatchError](t, w.each(func(c *collective.Comm) error {
 		if err := calls[c.Rank()/(len(w)-1)](c); err != nil {
 			return err
 		}

@@ -117,7 +117,8 @@ func (r *reader) poll() (moved, partial bool) {
 	}
 	defer r.mu.Unlock()
 	moved = r.read()
-	for len(r.ahead) > 0 && r.read() { // nothing would wake the goroutine for these bytes
+	for more := moved; more && len(r.ahead) > 0; { // nothing would wake the goroutine for these bytes
+		more = r.read()
 	}
 	return moved, r.message != nil
 }
