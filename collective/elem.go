@@ -60,18 +60,7 @@ func (op Op) checkFor(t reduce.Type) error {
 
 // typeOf returns how the engine knows T, and an error if calls cannot move it.
 func typeOf[T any]() (reduce.Type, error) {
-	switch any((*T)(nil)).(type) {
-	case *float32:
-		return reduce.Float32, nil
-	case *Float16:
-		return reduce.Float16, nil
-	case *BFloat16:
-		return reduce.BFloat16, nil
-	}
-	return typeFor(reflect.TypeFor[T]())
-}
-
-func typeFor(t reflect.Type) (reduce.Type, error) {
+	t := reflect.TypeFor[T]()
 	switch t.Kind() {
 	case reflect.Float32:
 		return reduce.Float32, nil
@@ -91,6 +80,12 @@ func typeFor(t reflect.Type) (reduce.Type, error) {
 		return reduce.Int64, nil
 	case reflect.Uint64, reflect.Uint:
 		return reduce.Uint64, nil
+	}
+	switch any((*T)(nil)).(type) {
+	case *Float16:
+		return reduce.Float16, nil
+	case *BFloat16:
+		return reduce.BFloat16, nil
 	}
 	if _, ok := pointerFree.Load(t); !ok {
 		if path, found := findPointer(t); found != nil {
