@@ -2,6 +2,7 @@ package message
 
 import (
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/clusterenv/sdk/internal/cpu/reduce"
@@ -13,6 +14,9 @@ const (
 	spinTime = 30 * time.Microsecond
 	// yieldTime is when a wait turns to sleep. A wake-up costs a fraction of it.
 	yieldTime = 150 * time.Microsecond
+	// A yield that takes longer than costlyYield stops yielding for yieldPenalty times as long.
+	costlyYield  = 700 * time.Microsecond
+	yieldPenalty = 20
 	// triesPerClock keeps the clock out of the shortest waits.
 	triesPerClock = 16
 )
@@ -42,8 +46,25 @@ func (s *spinner) again() bool {
 		return false
 	}
 	if s.yielding = s.yielding || now-s.start > spinTime; s.yielding {
-		runtime.Gosched() // the other end may be a goroutine, or a process
-		cpus.Yield()
+		return yield(now)
+	}
+	return true
+}
+
+// yieldAgain is when, since epoch, this process may next yield.
+var yieldAgain atomic.Int64
+
+// yield lets the other end run, be it a goroutine or a process, and reports false
+// if that has lately been costly. Work that is no part of the exchange keeps the CPU
+// for a whole time slice, whereas it would give way to a sleeper that wakes.
+func yield(now time.Duration) bool {
+	if int64(now) < yieldAgain.Load() {
+		return false
+	}
+	runtime.Gosched()
+	cpus.Yield()
+	if lost := time.Since(epoch) - now; lost > costlyYield {
+		yieldAgain.Store(int64(now + min(yieldPenalty*lost, time.Second)))
 	}
 	return true
 }
