@@ -2,17 +2,23 @@ package cpu
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"runtime"
 	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
 
 	"github.com/clusterenv/sdk/internal/control"
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/schedule"
 	"github.com/clusterenv/sdk/internal/sys"
+	"github.com/clusterenv/sdk/internal/sys/cpus"
+	"github.com/clusterenv/sdk/internal/transport"
 	"github.com/clusterenv/sdk/internal/transport/shm"
-	"github.com/clusterenv/sdk/internal/transport/tcp"
 )
 
 // Config says how to join a world.
@@ -27,125 +33,143 @@ type Config struct {
 func Join(ctx context.Context, cfg Config) (*Engine, error) {
 	ctx, cancel := context.WithTimeout(ctx, cfg.Settings.Timeout)
 	defer cancel()
-	m, err := control.Join(ctx, cfg.Config, ownSite(cfg).encode())
+	world, err := control.Join(ctx, cfg.Config, ownLocality(cfg).encode())
 	if err != nil {
 		return nil, err
 	}
-	return form(ctx, m, cfg.Tuning)
+	return form(ctx, world, cfg.Tuning)
 }
 
-// form builds an engine on m, which it closes on failure.
-func form(ctx context.Context, m *control.World, tuning Tuning) (*Engine, error) {
-	e := &Engine{mesh: m, tuning: tuning, links: map[int]*tcp.Link{}, partners: map[int]*partner{}}
+// form builds an engine on world, which it closes on failure.
+func form(ctx context.Context, world *control.World, tuning Tuning) (*Engine, error) {
+	e := &Engine{world: world, tuning: tuning, rank: world.Rank(), size: world.Size()}
 	if err := e.setUp(ctx); err != nil {
-		fault := m.Settle()
-		m.Close()
-		if e.group != nil {
-			e.group.Close()
+		fault := world.Settle()
+		world.Close()
+		if e.host.Group != nil {
+			e.host.Close()
 		}
 		return nil, fault
 	}
-	m.SetStatus(e.status)
-	m.Settings().Log.Debug("joined", "rank", e.rank, "size", e.size, "hosts", len(e.hosts), "sharing", len(e.local), "per_cpu", e.perCPU)
+	m, h := &e.monitor, &e.host
+	m.world, m.longWait, m.waitedFor = world, tuning.LongWait, make([]atomic.Int64, e.size)
+	m.status.messages = map[int]messageCount{}
+	h.monitor, h.ranks = m, e.layout.Members(e.layout.HostOf(e.rank))
+	h.operands, h.imported = make([][]byte, h.Size), make([]export, h.Size)
+	e.exec = executor{
+		monitor: m, host: h, burst: tuning.Burst, oneHost: e.layout.Hosts() == 1,
+		bufs: make([][]byte, 0, transport.MaxBuffers), awaited: make([]int32, 0, transport.MaxBuffers),
+		conns: connections{monitor: m, host: h, byKey: map[connectionKey]*connection{}, established: make(chan struct{}, 1)},
+	}
+	e.plan = schedule.NewPlan(e.layout, &e.tuning.Tuning, e.rank)
+	world.SetStatus(m.status.toward)
+	world.Settings().Log.Debug("joined", "rank", e.rank, "size", e.size, "hosts", e.layout.Hosts(), "sharing", h.Size, "per_cpu", m.ranksPerCPU)
 	return e, nil
 }
 
-// setUp fails the world if it returns an error.
-func (e *Engine) setUp(ctx context.Context) error {
-	m := e.mesh
-	berths, err := e.surveySites()
-	if err != nil {
-		return err
+// setUp finds the layout and maps the memory. It fails the world if it returns an error.
+func (e *Engine) setUp(ctx context.Context) (err error) {
+	own, _ := decodeLocality(e.world.Record(e.rank)) // checked below, with the others
+	placements, rivals := make([]placement, e.size), competitors{own: own}
+	for rank := range placements {
+		l, err := decodeLocality(e.world.Record(rank))
+		if err != nil {
+			return e.world.Lose(rank, err)
+		}
+		placements[rank] = l.placement
+		rivals.add(l)
+		const share = 4 // most descriptors are left to the program, and to other worlds
+		e.tuning.MaxPeers = min(e.tuning.MaxPeers, l.descriptors/share)
 	}
-	hosts := groupRanks(berths, e.tuning.Group)
-	if len(hosts) < m.Size() {
-		if hosts, err = e.shareMemory(ctx, hosts); err != nil {
+	e.monitor.load = rivals.load(runtime.GOMAXPROCS(0), cpus.Quota)
+
+	if e.layout = layoutOf(placements, e.tuning.Group); e.layout.Hosts() < e.size {
+		if err := e.shareMemory(ctx, placements); err != nil {
 			return err
 		}
 	}
-	e.topology = newTopology(m.Rank(), m.Size(), hosts)
-	if e.group == nil {
-		if e.group, err = shm.Alone(e.layout(1)); err != nil {
-			return m.Quit("cannot map its buffers", sys.ExplainLimit(err))
+	if e.host.Group == nil {
+		if e.host.Group, err = shm.Alone(e.tuning.memory(1, e.size)); err != nil {
+			return e.world.Quit("cannot map its buffers", sys.ExplainLimit(err))
 		}
 	}
-	e.loans, e.operands = make([]loan, e.group.Size), make([][]byte, e.group.Size)
 	return nil
 }
 
-// surveySites finds how crowded this rank's processors are, and returns every rank's berth.
-func (e *Engine) surveySites() ([]berth, error) {
-	m := e.mesh
-	own, _ := decodeSite(m.Record(m.Rank())) // checked below, with the others
-	berths, rivals := make([]berth, m.Size()), crowd{own: own}
-	for rank := range berths {
-		s, err := decodeSite(m.Record(rank))
-		if err != nil {
-			return nil, m.Lose(rank, err)
-		}
-		berths[rank] = s.berth
-		rivals.add(s)
-	}
-	e.perCPU, e.goroutines = rivals.density(runtime.GOMAXPROCS(0))
-	return berths, nil
-}
+// How a rank's attempt to attach to its host's memory went.
+const (
+	attached = iota
+	failed
+	tooEarly // nobody was listening yet
+)
 
-func (e *Engine) layout(members int) shm.Layout {
-	t := e.tuning
-	return shm.Layout{Members: members, Slot: max(t.Window, t.Small), Tray: max(t.piece(members), t.Short), Board: t.Round, Pipe: t.Pipe}
-}
-
-// shareMemory sets e.group if it can, and returns the groups that worked. The
-// ranks of any other become hosts of their own.
-func (e *Engine) shareMemory(ctx context.Context, groups [][]int) ([][]int, error) {
-	m := e.mesh
-	own := groups[slices.IndexFunc(groups, func(ranks []int) bool { return slices.Contains(ranks, m.Rank()) })]
-	self, layout := slices.Index(own, m.Rank()), e.layout(len(own))
+// shareMemory attaches this rank to its host's memory. Where any rank of a host
+// cannot, its ranks become hosts of their own.
+func (e *Engine) shareMemory(ctx context.Context, placements []placement) error {
+	members := e.layout.Members(e.layout.HostOf(e.rank))
+	self, memory := slices.Index(members, int32(e.rank)), e.tuning.memory(len(members), e.size)
 	// An abstract socket leaves no file, and only this network namespace can reach it.
-	socket := &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@clusterenv-%016x-%d", m.Generation(), own[0])}
+	socket := &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@clusterenv-%016x-%d", e.world.Generation(), members[0])}
 
 	var trouble error
-	if len(own) > 1 && self == 0 {
-		var withdraw func()
-		if withdraw, trouble = offerMemory(m, socket, layout); trouble == nil {
-			defer withdraw()
+	if len(members) > 1 && self == 0 {
+		var stop func()
+		if stop, trouble = serveMemory(e.world, socket, memory); trouble == nil {
+			defer stop()
 		}
 	}
-	if _, err := m.AllGather(ctx, nil); err != nil { // now every offer stands
-		return nil, err
-	}
-	if len(own) > 1 && trouble == nil {
-		var files []*os.File
-		if files, trouble = fetchMemory(ctx, m, socket); trouble == nil {
-			e.group, trouble = shm.Attach(files, layout, self)
+	var outcomes control.Records
+	outcomeOf := func(rank int32) uint64 { return wire.NewDecoder(outcomes.Of(int(rank))).Uint() }
+	// After one all-gather every socket listens, so a second is needed only if a rank was far ahead.
+	for patience, again := time.Second, true; again; patience = 0 {
+		if len(members) > 1 && e.host.Group == nil && (trouble == nil || errors.Is(trouble, syscall.ECONNREFUSED)) {
+			var files []*os.File
+			if files, trouble = fetchMemory(ctx, e.world, socket, patience); trouble == nil {
+				e.host.Group, trouble = shm.Attach(files, memory, self)
+			}
 		}
-	}
-	attached, err := m.AllGather(ctx, wire.Encoder(nil).Bool(trouble == nil))
-	if err != nil {
-		return nil, err
+		outcome := attached
+		if errors.Is(trouble, syscall.ECONNREFUSED) && patience > 0 {
+			outcome = tooEarly
+		} else if trouble != nil {
+			outcome = failed
+		}
+		var err error
+		if outcomes, err = e.world.AllGather(ctx, wire.Encoder(nil).Int(outcome)); err != nil {
+			return err
+		}
+		again = false
+		for rank := range int32(e.size) {
+			again = again || outcomeOf(rank) == tooEarly
+		}
 	}
 
-	var hosts [][]int
-	for _, ranks := range groups {
-		i := slices.IndexFunc(ranks, func(rank int) bool { return !wire.NewDecoder(attached.Of(rank)).Bool() })
-		if i < 0 {
-			hosts = append(hosts, ranks)
+	regroup := false
+	for host := range e.layout.Hosts() {
+		ranks := e.layout.Members(host)
+		first := slices.IndexFunc(ranks, func(rank int32) bool { return outcomeOf(rank) != attached })
+		if first < 0 {
 			continue
 		}
-		hosts = slices.AppendSeq(hosts, slices.Chunk(ranks, 1))
-		if ranks[i] == m.Rank() {
-			m.Settings().Log.Warn("no shared memory: this node's ranks will use TCP", "rank", m.Rank(), "reason", sys.ExplainLimit(trouble))
+		for _, rank := range ranks {
+			placements[rank].shares, regroup = false, true
 		}
-		if ranks[0] == own[0] && e.group != nil {
-			e.group.Close()
-			e.group = nil
+		if int(ranks[first]) == e.rank {
+			e.world.Settings().Log.Warn("no shared memory: this node's ranks will use TCP", "rank", e.rank, "reason", sys.ExplainLimit(trouble))
 		}
 	}
-	return hosts, nil
+	if !placements[e.rank].shares && e.host.Group != nil {
+		e.host.Close()
+		e.host.Group = nil
+	}
+	if regroup {
+		e.layout = layoutOf(placements, e.tuning.Group)
+	}
+	return nil
 }
 
-// offerMemory creates a group's memory and hands it to the ranks that come to socket.
-func offerMemory(m *control.World, socket *net.UnixAddr, layout shm.Layout) (withdraw func(), err error) {
+// serveMemory creates a host's memory and hands it to the ranks that come to socket.
+func serveMemory(world *control.World, socket *net.UnixAddr, layout shm.Layout) (stop func(), err error) {
 	files, err := shm.Create(layout)
 	if err != nil {
 		return nil, err
@@ -155,18 +179,27 @@ func offerMemory(m *control.World, socket *net.UnixAddr, layout shm.Layout) (wit
 		shm.CloseAll(files)
 		return nil, err
 	}
-	stop := m.Serve(listener, func(conn net.Conn) {
+	stopServing := world.Serve(listener, func(conn net.Conn) {
 		_ = shm.Send(conn.(*net.UnixConn), files) // the other end complains
 	})
-	return func() { stop(); shm.CloseAll(files) }, nil
+	return func() { stopServing(); shm.CloseAll(files) }, nil
 }
 
-func fetchMemory(ctx context.Context, m *control.World, socket *net.UnixAddr) (files []*os.File, err error) {
+// fetchMemory gets the memory from socket, which may take as long as patience to listen.
+func fetchMemory(ctx context.Context, world *control.World, socket *net.UnixAddr, patience time.Duration) (files []*os.File, err error) {
 	conn, err := net.DialUnix("unix", nil, socket)
+	for pause := time.Millisecond; errors.Is(err, syscall.ECONNREFUSED) && pause < patience; pause *= 2 {
+		select {
+		case <-time.After(pause):
+		case <-world.Failed():
+		case <-ctx.Done():
+		}
+		conn, err = net.DialUnix("unix", nil, socket)
+	}
 	if err != nil {
 		return nil, err
 	}
-	err = m.Authenticate(ctx, conn, func() (err error) {
+	err = world.Authenticate(ctx, conn, func() (err error) {
 		files, err = shm.Receive(conn)
 		return err
 	})

@@ -1,209 +1,207 @@
 package cpu
 
 import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/cpu/reduce"
+	"github.com/clusterenv/sdk/internal/schedule"
+	"github.com/clusterenv/sdk/internal/sys"
 	"github.com/clusterenv/sdk/internal/transport/shm"
 )
 
-// withinHost runs a collective among the ranks of this host.
-func (e *Engine) withinHost(a *Args, block int) error {
-	ranks := e.group.Size
-	switch {
-	case block*blocksOffered(a.Kind, ranks) <= e.tuning.Short:
-		return e.inOneStep(a, block)
-	case (a.Kind == wire.AllReduce || a.Kind == wire.Reduce) && block*ranks > e.tuning.Whole && ranks > 2:
-		// For a pair, to reduce everything reads no more of the other's memory than to collect a share.
-		return e.reduceByShares(a, false)
-	}
-	return e.offerAndTake(a, block)
+// A host is this rank's view of the ranks that it shares memory with.
+type host struct {
+	*shm.Group
+	monitor  *monitor
+	ranks    []int32 // by member
+	operands [][]byte
+
+	arrived  int  // how many members are known to be in this barrier
+	signed   bool // the barrier is the call's first, and so carries its signature
+	own      announcement
+	checksum uint64   // of all members, after the first barrier
+	imported []export // by member, likewise
 }
 
-// blocksOffered returns whether a source is one block for all ranks, or a block for each.
-func blocksOffered(kind wire.CallKind, ranks int) int {
-	if kind == wire.AllToAll || kind == wire.ReduceScatter || kind == wire.Scatter {
-		return ranks
-	}
-	return 1
+// An export is a rank's buffers from Alloc, as a peer maps them to read them in place.
+// Peers only ever read, so a rank that gives up a call has its buffers back at once.
+type export struct{ src, dst []byte }
+
+// An announcement is what a rank posts with its signature, in the same cache line.
+type announcement struct {
+	srcAt, dstAt int // in its heap
+	length       int // of its source, and of its destination if that is exported
+	checksum     uint64
 }
 
-// inOneStep is offerAndTake for sources so short that only the time spent around
-// the wait counts. Each rank posts the whole of its own.
-func (e *Engine) inOneStep(a *Args, block int) error {
-	g := e.group
-	length, at := block*blocksOffered(a.Kind, g.Size), 0 // of an offer, and of this rank's part in it
-	if length > block {
-		at = block * g.Self
+// The flags of an announcement.
+const (
+	copiesSrc = 1 << iota
+	exportsSrc
+	exportsDst
+)
+
+// Where the rest is in a slot's inline data. A call that exports its destination has no checksum.
+const (
+	srcField      = 0
+	lengthField   = 8
+	longestField  = 16
+	dstField      = 24
+	checksumField = dstField
+)
+
+// post enters a barrier. The caller expects its next post to have next bytes.
+func (h *host) post(signed bool, next int) {
+	if h.signed, h.arrived = signed, 0; signed {
+		h.monitor.call.Put(h.Out().Call[:])
 	}
-	inTrays := g.Size == 2 && length > shm.InlineSize
-	var err error
-	if inTrays {
-		copy(g.Tray(1-g.Self), a.Src)
-		err = e.stepWithTrays()
+	h.Post()
+	h.Prefetch(next)
+}
+
+// passed reports whether all members are in the barrier. If not, member h.arrived is not.
+func (h *host) passed() (bool, error) {
+	for ; h.arrived < h.Size; h.arrived++ {
+		if h.arrived == h.Self {
+			continue
+		}
+		if !h.Arrived(h.arrived) {
+			return false, nil
+		}
+		if theirs := h.In(h.arrived).Call[:]; h.signed && !h.monitor.call.Matches(theirs) {
+			return false, h.monitor.mismatch(int(h.ranks[h.arrived]), wire.CallAt(theirs))
+		}
+	}
+	return true, nil
+}
+
+// await waits for the barrier, for a rank that has nothing else to do.
+func (h *host) await() error {
+	for m := h.monitor; ; {
+		if passed, err := h.passed(); passed || err != nil {
+			return err
+		}
+		for w := (wait{awaited: h.ranks[h.arrived:][:1]}); !h.Arrived(h.arrived); {
+			if m.spin(&w) {
+				continue
+			}
+			h.WatchArrival(&m.poller, h.arrived)
+			if err := m.sleep(&w, m.call); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// inOneBarrier runs a call whose sources, of length bytes, are so short that only the
+// time spent around the wait counts. Each rank posts the whole of its own.
+func (h *host) inOneBarrier(a *Args, s *schedule.Shape, length int, reducer *reduce.Reducer, divisor int) error {
+	paired := h.Size == 2 && length > shm.InlineSize
+	if paired {
+		copy(h.PingPong(1-h.Self), a.Src)
+		h.post(true, 0)
 	} else {
-		copy(g.Out().Data(length), a.Src)
-		err = e.stepAndClaim(len(a.Src))
+		copy(h.Out().Data(length), a.Src)
+		h.post(true, len(a.Src))
 	}
-	if err != nil || len(a.Dst) == 0 {
+	err := h.await()
+	if paired {
+		h.Swap()
+	}
+	if err != nil || len(a.Dst) == 0 || !s.HasDst(h.Self) {
 		return err
 	}
-	// A rank's own offer is read from its source: a peer may have taken the copy's cache lines.
-	offerOf := func(member int) []byte {
+	at := s.SrcFor(h.Self).Off
+	// A rank's own part is read from its source: a peer may have taken the copy's cache lines.
+	from := func(member int) []byte {
 		switch {
-		case member == g.Self:
+		case member == h.Self:
 			return a.Src[at:]
-		case inTrays:
-			return g.Tray(member)[at:length]
+		case paired:
+			return h.PingPong(member)[at:length]
 		}
-		return g.In(member).Data(length)[at:]
+		return h.In(member).Data(length)[at:]
 	}
 	switch {
-	case a.Kind.Reduces():
-		for member := range e.operands {
-			e.operands[member] = offerOf(member)
+	case s.Kind.Reduces():
+		for member := range h.operands {
+			h.operands[member] = from(member)
 		}
-		e.reduceOperands(a.Dst, e.divisor, false)
-	case a.Kind == wire.Broadcast || a.Kind == wire.Scatter:
-		copy(a.Dst, offerOf(a.Root))
+		reducer.Reduce(a.Dst, h.operands[:s.Kind.Terms(h.Self, h.Size)], divisor)
+		h.operands[h.Self] = nil // let go of the caller's buffer
+	case s.Kind.FromRoot():
+		copy(a.Dst, from(s.Root))
 	default:
-		for member := range g.Size {
-			copy(a.Dst[member*block:][:block], offerOf(member))
+		for member := range h.Size {
+			copy(a.Dst[member*s.Len:][:s.Len], from(member))
 		}
 	}
 	return nil
 }
 
-// offerAndTake is every collective in which a rank offers its source and takes
-// from the others' offers. They move by tray or mailbox a window of columns
-// at a time, unless they are lent.
-func (e *Engine) offerAndTake(a *Args, block int) error {
-	g := e.group
-	w := window{blocks: blocksOffered(a.Kind, g.Size), block: block}
-	staged := e.lendOffer(a)&stagesSrc != 0
-	widest := e.tuning.Window &^ 7
-	if e.inTrays(w) {
-		widest = e.tuning.piece(g.Size)
-	}
+// locate begins a call that has a plan, and reports which of its buffers are from Alloc.
+func (h *host) locate(src, dst []byte, checksum uint64) (sharedSrc, sharedDst bool) {
+	h.own, h.checksum = announcement{length: len(src), checksum: checksum}, checksum
+	h.own.srcAt, sharedSrc = h.Heap.Find(src)
+	h.own.dstAt, sharedDst = h.Heap.Find(dst)
+	return sharedSrc, sharedDst
+}
 
-	for ; w.at == 0 || w.at < block; w.at += widest {
-		if w.width = min(widest, block-w.at); staged {
-			e.stage(a, w)
+// announce prepares the first barrier of a plan.
+func (h *host) announce(own *schedule.Announcements) {
+	out, le := h.Out(), binary.LittleEndian
+	out.Flags = uint32(own.CopySrc>>h.Self*copiesSrc | own.ExportSrc>>h.Self*exportsSrc | own.ExportDst>>h.Self*exportsDst)
+	le.PutUint64(out.Inline[srcField:], uint64(h.own.srcAt))
+	le.PutUint64(out.Inline[lengthField:], uint64(h.own.length))
+	le.PutUint64(out.Inline[longestField:], uint64(own.Longest))
+	if le.PutUint64(out.Inline[checksumField:], h.own.checksum); own.ExportDst != 0 {
+		le.PutUint64(out.Inline[dstField:], uint64(h.own.dstAt))
+	}
+}
+
+// learn adds the other members' announcements to all, and maps what they export.
+func (h *host) learn(all *schedule.Announcements) error {
+	for member := range h.Size {
+		if member == h.Self {
+			continue
 		}
-		err := e.stepWithTrays()
-		if err == nil && w.at == 0 {
-			if err = e.borrow(); err == nil && e.terms&stagesSrc == 0 {
-				return e.takeLent(a, w)
-			}
+		in := h.In(member)
+		field := func(at int) int { return int(binary.LittleEndian.Uint64(in.Inline[at:])) }
+		flag := func(which uint32) uint64 { return uint64(in.Flags/which&1) << member }
+		theirs := schedule.Announcements{
+			CopySrc: flag(copiesSrc), ExportSrc: flag(exportsSrc), ExportDst: flag(exportsDst), Longest: field(longestField),
 		}
+		all.Add(theirs)
+		srcAt, dstAt := 0, 0
+		if theirs.ExportSrc != 0 {
+			srcAt = field(srcField)
+		}
+		if theirs.ExportDst != 0 {
+			dstAt = field(dstField)
+		} else {
+			h.checksum += uint64(field(checksumField))
+		}
+		if theirs.ExportSrc|theirs.ExportDst == 0 {
+			continue
+		}
+		heap, err := h.Heap.View(member, max(srcAt, dstAt)+field(lengthField))
 		if err != nil {
-			return err
+			return h.monitor.world.Quit(fmt.Sprintf("cannot map the buffers of rank %d", h.ranks[member]), sys.ExplainLimit(err))
 		}
-		e.take(a, w)
+		h.imported[member] = export{heap[srcAt:], heap[dstAt:]}
 	}
-	return e.repay()
+	return nil
 }
 
-// lendOffer lends a's source if it can, and returns the terms.
-func (e *Engine) lendOffer(a *Args) uint32 {
-	if e.group.Size == 1 || e.rank == a.Root && (a.Kind == wire.Reduce || a.Kind == wire.Gather) {
-		return e.lend(nil, nil) // no peer wants it
-	}
-	if len(a.Dst) == len(a.Src) && overlap(a.Dst, a.Src) {
-		e.group.Out().Flags = stagesSrc // it is overwritten while peers would be reading it
-		return stagesSrc
-	}
-	return e.lend(nil, a.Src)
-}
-
-// takeLent takes the whole result when no offer is staged, and so needs no steps in between.
-func (e *Engine) takeLent(a *Args, w window) error {
-	for w.at = 0; w.at < w.block; w.at += e.tuning.Round {
-		w.width = min(e.tuning.Round, w.block-w.at)
-		if err := e.carryOn(); err != nil {
-			return err
-		}
-		e.take(a, w)
-	}
-	return e.repay()
-}
-
-// A window is the same columns of each block of an offer.
-type window struct {
-	at, width     int
-	blocks, block int
-}
-
-// offset returns where rank's part of w begins in a source of length bytes.
-func (w window) offset(rank, length int) int {
-	if length > w.block {
-		return rank*w.block + w.at
-	}
-	return w.at
-}
-
-// inTrays reports whether each piece of w has one reader, and so goes by tray and not by mailbox.
-func (e *Engine) inTrays(w window) bool { return w.blocks > 1 || e.group.Size == 2 }
-
-// stage copies the part of a's source that peers need to where they look for it.
-func (e *Engine) stage(a *Args, w window) {
-	post := reduce.Copy
-	if a.Kind.Rooted() && w.block >= e.tuning.OneWay {
-		post = reduce.CopyStream
-	}
-	if !e.inTrays(w) {
-		post(e.group.Out().Slot[:w.width], a.Src[w.at:])
-		return
-	}
-	for member, rank := range e.local {
-		if rank != e.rank {
-			post(e.group.Tray(member)[:w.width], a.Src[w.offset(rank, len(a.Src)):])
+// checkExports makes sure that no exporter took its buffers back while they were being read.
+func (h *host) checkExports(all *schedule.Announcements) error {
+	for member, exporters := 0, all.ExportSrc|all.ExportDst; exporters != 0; member, exporters = member+1, exporters>>1 {
+		if exporters&1 != 0 && h.Abandoned(member) {
+			return h.monitor.world.Lose(int(h.ranks[member]), errors.New("it gave up the call"))
 		}
 	}
-}
-
-// offerOf returns a window of what member offers this rank, whose own source is src.
-func (e *Engine) offerOf(member int, src []byte, w window) []byte {
-	g := e.group
-	if member != g.Self {
-		src = e.loans[member].src
-	}
-	switch {
-	case src != nil:
-		return src[w.offset(e.rank, len(src)):][:w.width]
-	case e.inTrays(w):
-		return g.Tray(member)[:w.width]
-	}
-	return g.In(member).Slot[:w.width]
-}
-
-// take writes one window of the result.
-func (e *Engine) take(a *Args, w window) {
-	switch {
-	case len(a.Dst) == 0:
-	case a.Kind.Reduces():
-		for member := range e.operands {
-			e.operands[member] = e.offerOf(member, a.Src, w)
-		}
-		dst := a.Dst[w.at:][:w.width]
-		// Streaming treats an unaligned start apart, which could give the ranks different NaNs.
-		e.reduceOperands(dst, e.divisor, e.streaming && address(dst)%64 == 0)
-	case a.Kind == wire.Broadcast || a.Kind == wire.Scatter:
-		e.deliver(a.Dst[w.at:][:w.width], e.offerOf(a.Root, a.Src, w))
-	default:
-		// Its own block first, which is still in the cache; then each rank starts with another peer.
-		for i := range e.local {
-			member := (e.group.Self + i) % len(e.local)
-			e.deliver(a.Dst[e.local[member]*w.block+w.at:][:w.width], e.offerOf(member, a.Src, w))
-		}
-	}
-}
-
-// reduceOperands folds e.operands in rank order, so that every rank gets the same bits.
-func (e *Engine) reduceOperands(dst []byte, divisor int, streaming bool) {
-	if streaming {
-		e.reducer.ReduceStream(dst, e.operands, divisor)
-	} else {
-		e.reducer.Reduce(dst, e.operands, divisor)
-	}
-	e.operands[e.group.Self] = nil // let go of the caller's buffer
+	return nil
 }

@@ -4,36 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/cpu/reduce"
-	"github.com/clusterenv/sdk/internal/transport/tcp"
+	"github.com/clusterenv/sdk/internal/schedule"
 )
-
-// eagerSize is how much of a message is copied behind its signature, to travel in one write.
-const eagerSize = 2 << 10
-
-// A partner is a rank that this one exchanges messages with. Messages have
-// streams of their own, so one that waits to be received holds up no collective.
-type partner struct {
-	to, from       stream
-	sent, received uint64 // messages begun
-}
-
-func (p *partner) close() {
-	for _, s := range []stream{p.to, p.from} {
-		if link, ok := s.(*tcp.Link); ok {
-			link.Close()
-		}
-	}
-}
 
 // A Message is the arguments of Send, Recv or SendRecv.
 type Message struct {
 	Kind     wire.CallKind
 	Type     reduce.Type
-	ElemSize int // of an opaque Type
+	ElemSize int // only where Type is opaque
 	Dst, Src []byte
 	From, To int
 }
@@ -55,115 +36,70 @@ func (m *Message) check(rank, size int) error {
 	return nil
 }
 
+func (m *Message) signature(kind wire.CallKind, seq uint64, peer int, buf []byte) wire.Call {
+	call := wire.Call{Kind: kind, Seq: seq, Root: int32(peer)}
+	call.Type, call.Count = measure(m.Type, m.ElemSize, len(buf))
+	return call
+}
+
 // Exchange sends a message, receives one, or does both together.
 func (e *Engine) Exchange(ctx context.Context, m *Message) error {
 	if err := m.check(e.rank, e.size); err != nil {
-		return fmt.Errorf("%v on rank %d: %w", m.Kind, e.rank, err)
+		return e.errInvalid(m.Kind, err)
 	}
 	if err := e.acquire(ctx); err != nil {
 		return err
 	}
-	e.call = wire.Call{Kind: m.Kind, Type: wire.Type(m.Type), Count: uint64(elements(len(m.Dst), m.Type)), Root: int32(m.From)}
-	if m.Kind == wire.Send {
-		e.call.Count, e.call.Root = uint64(elements(len(m.Src), m.Type)), int32(m.To)
+	call := &e.monitor.call
+	if *call = m.signature(m.Kind, 0, m.From, m.Dst); m.Kind == wire.Send {
+		*call = m.signature(m.Kind, 0, m.To, m.Src)
 	}
 	if ctx.Err() != nil {
-		return e.release(e.interrupted())
+		return e.release(e.monitor.interrupted())
 	}
-	if int(e.call.Root) == e.rank {
+	if int(call.Root) == e.rank {
 		copy(m.Dst, m.Src)
 		return e.release(nil)
 	}
-	return e.release(e.exchange(m))
+	return e.release(e.exec.runMessage(m))
 }
 
-func (e *Engine) exchange(m *Message) (err error) {
-	signature := func(seq uint64, to int, buf []byte) wire.Call {
-		return wire.Call{Kind: wire.Send, Seq: seq, Type: wire.Type(m.Type), Count: uint64(elements(len(buf), m.Type)), Root: int32(to)}
+// runMessage runs a round in which each message follows its signature. The sender
+// dials a connection for each direction, so that it need not wait for the receiver.
+func (x *executor) runMessage(m *Message) error {
+	const headers = 2 * schedule.FrameHeader
+	if len(x.scratch) < headers {
+		x.scratch = make([]byte, headers)
 	}
-	var receiver, sender *partner
-	e.reportMu.Lock()
+	r := &x.message.Round
+	r.Steps = r.Steps[:0]
+	add := func(step schedule.Step) {
+		if step.Len() > 0 {
+			r.Steps = append(r.Steps, step)
+		}
+	}
+	header := schedule.Span{Buffer: schedule.Scratch, Len: schedule.FrameHeader}
 	if m.Kind != wire.Recv {
-		receiver = e.partnerLocked(m.To)
-		receiver.sent++
+		seq, err := x.monitor.beginMessage(m.To, true)
+		if err != nil {
+			return err
+		}
+		outgoing := m.signature(wire.Send, seq, m.To, m.Src)
+		outgoing.Put(x.scratch)
+		add(schedule.Step{Op: schedule.Send, Peer: int32(m.To), Link: schedule.Dialed, Src: header})
+		add(schedule.Step{Op: schedule.Send, Peer: int32(m.To), Link: schedule.Dialed, Src: schedule.Span{Buffer: schedule.Src, Len: len(m.Src)}})
 	}
 	if m.Kind != wire.Send {
-		sender = e.partnerLocked(m.From)
-		sender.received++
-	}
-	e.reportMu.Unlock()
-
-	var to, from end
-	var head []byte
-	legs := e.legs
-	if receiver != nil {
-		if to, err = e.open(&receiver.to, m.To, true); err != nil {
-			return err
-		}
-		call, eager := signature(receiver.sent, m.To, m.Src), min(len(m.Src), eagerSize)
-		frame := e.frame(0, eager)
-		call.Put(frame)
-		copy(frame[frameHeader:], m.Src)
-		legs = append(legs, leg{buf: frame, out: true}, leg{buf: m.Src[eager:], out: true})
-	}
-	if sender != nil {
-		if from, err = e.open(&sender.from, m.From, false); err != nil {
-			return err
-		}
-		eager := min(len(m.Dst), eagerSize)
-		frame := e.frame(1, eager)
-		e.expected, head = signature(sender.received, e.rank, m.Dst), frame[frameHeader:]
-		legs = append(legs, leg{buf: frame, in: true, begins: &e.expected}, leg{buf: m.Dst[eager:], in: true})
-	}
-	e.legs = legs[:0]
-	if err := e.relay(to, from, legs); err != nil {
-		return err
-	}
-	copy(m.Dst, head)
-	return nil
-}
-
-func (e *Engine) partnerLocked(rank int) *partner {
-	if e.partners[rank] == nil {
-		e.partners[rank] = new(partner)
-	}
-	return e.partners[rank]
-}
-
-// open returns *s, the stream for messages to or from rank, and makes it at first
-// need. A connection that rank has yet to dial is left for the relay to pick up:
-// rank may wait for this one's message first.
-func (e *Engine) open(s *stream, rank int, sending bool) (end, error) {
-	if *s != nil {
-		return end{*s, rank}, nil
-	}
-	if e.mesh.Watch(e.ctx, rank) != nil {
-		return end{}, e.interrupted()
-	}
-	switch member := slices.Index(e.local, rank); {
-	case member >= 0 && sending:
-		*s = e.group.Pipe(e.group.Self, member)
-	case member >= 0:
-		*s = e.group.Pipe(member, e.group.Self)
-	case sending:
-		link, err := e.dial(rank, wire.ForMessages)
+		seq, err := x.monitor.beginMessage(m.From, false)
 		if err != nil {
-			return end{}, err
+			return err
 		}
-		*s = link
+		x.message.expected, header.Off = m.signature(wire.Send, seq, x.monitor.world.Rank(), m.Dst), header.Len
+		add(schedule.Step{Op: schedule.RecvFrame, Peer: int32(m.From), Link: schedule.Accepted, Dst: header})
+		add(schedule.Step{Op: schedule.Recv, Peer: int32(m.From), Link: schedule.Accepted, Dst: schedule.Span{Buffer: schedule.Dst, Len: len(m.Dst)}})
 	}
-	return end{*s, rank}, nil
-}
-
-// pickUp sets from's stream if that rank has dialed by now.
-func (e *Engine) pickUp(from *end) error {
-	conn := e.mesh.TryAccept(from.rank, wire.ForMessages)
-	if conn == nil {
-		return nil
-	}
-	link, err := e.adopt(conn, from.rank)
-	if err == nil {
-		from.stream, e.partners[from.rank].from = link, link
-	}
+	x.dst, x.src, x.expected = m.Dst, m.Src, &x.message.expected
+	err := x.run(r)
+	x.dst, x.src = nil, nil
 	return err
 }

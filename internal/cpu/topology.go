@@ -3,56 +3,49 @@ package cpu
 import (
 	"cmp"
 	"slices"
+
+	"github.com/clusterenv/sdk/internal/schedule"
 )
 
-// groupRanks returns the ranks that may share memory, in ring order: by the
-// user's order of hosts, then by each node's lowest rank.
-func groupRanks(berths []berth, limit int) [][]int {
-	lowest, open := map[uint64]int{}, map[uint64]int{} // by node: its lowest rank, and its group that has room
-	var groups [][]int
-	for rank, b := range berths {
-		if _, seen := lowest[b.node]; !seen {
-			lowest[b.node] = rank
+// A placement is what decides a rank's place in the ring.
+type placement struct {
+	node   uint64 // equal on one node of the job
+	order  uint32 // in the user's order of hosts
+	shares bool   // it would share memory with that node's ranks
+}
+
+// layoutOf groups the ranks that may share memory, at most limit together. The ring
+// follows the user's order of hosts, and then each node's lowest rank.
+func layoutOf(placements []placement, limit int) *schedule.Layout {
+	type group struct{ id, order, lowest int32 }
+	type node struct{ lowest, open, room int32 } // open is its latest group that shares
+	nodes, hostOf := map[uint64]node{}, make([]int32, len(placements))
+	var groups []group
+	for rank, p := range placements {
+		n, seen := nodes[p.node]
+		if !seen {
+			n.lowest = int32(rank)
 		}
-		if i, ok := open[b.node]; ok && b.shares && len(groups[i]) < limit {
-			groups[i] = append(groups[i], rank)
-			continue
+		id := int32(len(groups))
+		if p.shares && n.room > 0 {
+			id = n.open
+		} else {
+			groups = append(groups, group{id, int32(p.order), n.lowest})
 		}
-		if b.shares {
-			open[b.node] = len(groups)
+		if p.shares {
+			n.open, n.room = id, cmp.Or(n.room, int32(limit))-1
 		}
-		groups = append(groups, []int{rank})
+		hostOf[rank], nodes[p.node] = id, n
 	}
-	slices.SortStableFunc(groups, func(a, b []int) int {
-		x, y := berths[a[0]], berths[b[0]]
-		return cmp.Or(cmp.Compare(x.place, y.place), cmp.Compare(lowest[x.node], lowest[y.node]))
+	slices.SortFunc(groups, func(a, b group) int {
+		return cmp.Or(cmp.Compare(a.order, b.order), cmp.Compare(a.lowest, b.lowest), cmp.Compare(a.id, b.id))
 	})
-	return groups
-}
-
-// A topology says which ranks share memory. A host, in this package, is such a
-// group: a rank that shares with no other is a host of its own.
-type topology struct {
-	rank, size int
-	hosts      [][]int // ranks, ascending, in ring order
-	host       int     // this rank's index in hosts
-	local      []int   // hosts[host]
-	hostOf     []int32 // by rank
-	position   []int32 // by rank: its index when the hosts' ranks are listed in order
-	maxLanes   int     // the ranks of the smallest host
-}
-
-func newTopology(rank, size int, hosts [][]int) topology {
-	t := topology{rank: rank, size: size, hosts: hosts, hostOf: make([]int32, size), position: make([]int32, size), maxLanes: size}
-	next := int32(0)
-	for host, ranks := range hosts {
-		t.maxLanes = min(t.maxLanes, len(ranks))
-		for _, r := range ranks {
-			t.hostOf[r], t.position[r] = int32(host), next
-			next++
-		}
+	position := make([]int32, len(groups))
+	for i, g := range groups {
+		position[g.id] = int32(i)
 	}
-	t.host = int(t.hostOf[rank])
-	t.local = hosts[t.host]
-	return t
+	for rank, id := range hostOf {
+		hostOf[rank] = position[id]
+	}
+	return schedule.NewLayout(hostOf)
 }

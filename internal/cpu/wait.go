@@ -1,7 +1,9 @@
 package cpu
 
 import (
+	"log/slog"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
@@ -9,42 +11,71 @@ import (
 	"github.com/clusterenv/sdk/internal/sys/cpus"
 )
 
+// How a rank waits. The suites of benchmarks/ that the figures come from are named.
 const (
-	// triesPerGlance keeps the clock out of the shortest waits.
-	triesPerGlance = 16
-	// graceTime lets a call finish that needs nothing more of a lost rank, such
-	// as one that exited, without Close, as soon as its own part was done.
-	graceTime = 100 * time.Millisecond
+	// triesPerTick keeps the clock out of the shortest waits.
+	triesPerTick = 16
+	// spinTime covers the usual gap between ranks that keep step (heap).
+	spinTime = 20 * time.Microsecond
+	// busyTime is when a rank stops yielding and sleeps. A wake-up costs tens
+	// of microseconds, which is little beside this (heap, crowded).
+	busyTime = 250 * time.Microsecond
+	// A yield that takes longer than costlyYield stops yielding for yieldPenalty
+	// times as long, which bounds what busy neighbours can take that way.
+	costlyYield  = 700 * time.Microsecond
+	yieldPenalty = 20
+	// maxYielders is the most ranks to a CPU for which yielding beats sleeping.
+	maxYielders = 8
+	// sleepTime is how soon a sleeping rank notices a fault or the end of its context.
+	sleepTime = 10 * time.Millisecond
+	// With hundreds of ranks to a CPU, waking that often would leave no time for
+	// work. Sleeps then grow to sleepPerRank for each, up to maxSleep (BenchmarkJoin).
+	sleepPerRank = 2 * time.Millisecond
+	maxSleep     = 500 * time.Millisecond
 )
 
 var epoch = time.Now()
 
 // A wait is one stretch without progress.
 type wait struct {
-	tries  int
-	start  time.Duration // since epoch
-	waited time.Duration
+	awaited  []int32 // the ranks that could end it
+	tries    int
+	start    time.Duration // since epoch
+	waited   time.Duration
+	reported time.Duration // how long it had lasted when it was last logged
 }
 
-// hurry passes a moment, spinning at first and then yielding. It returns false
+// tick reads the clock, and charges the time since it last did to the awaited ranks.
+func (m *monitor) tick(w *wait) (now time.Duration) {
+	if now = time.Since(epoch); w.start == 0 {
+		w.start = now
+		return now
+	}
+	passed := int64(now - w.start - w.waited)
+	w.waited = now - w.start
+	m.totalWait.Add(passed)
+	for _, rank := range w.awaited {
+		m.waitedFor[rank].Add(passed)
+	}
+	return now
+}
+
+// spin passes a moment, spinning at first and then yielding. It returns false
 // when the wait has become long enough to sleep.
-func (e *Engine) hurry(w *wait) bool {
+func (m *monitor) spin(w *wait) bool {
 	w.tries++
-	if spinning := e.perCPU <= 1 && w.waited < spinTime; spinning && w.tries%triesPerGlance != 0 {
+	if spinning := m.ranksPerCPU <= 1 && w.waited < spinTime; spinning && w.tries%triesPerTick != 0 {
 		reduce.Pause()
 		return true
 	}
-	now := time.Since(epoch)
-	if w.start == 0 {
-		w.start = now
-	}
-	switch w.waited = now - w.start; {
+	switch now := m.tick(w); {
 	case w.waited >= busyTime:
 		return false
-	case e.goroutines:
+	case m.fewThreads:
 		runtime.Gosched()
-	case e.perCPU > 1 || w.waited >= spinTime:
-		return e.yield(now)
+		m.tick(w)
+	case m.ranksPerCPU > 1 || w.waited >= spinTime:
+		return m.yield(w, now)
 	}
 	return true
 }
@@ -52,84 +83,80 @@ func (e *Engine) hurry(w *wait) bool {
 // yield gives the CPU to another thread, unless that has lately been costly. A
 // rank hands it back in microseconds, but a thread that is busy with other work
 // keeps it for a whole time slice, whereas it would give way to a sleeper that wakes.
-func (e *Engine) yield(now time.Duration) bool {
-	if now < e.yieldAgain || e.perCPU > maxYielders {
+func (m *monitor) yield(w *wait, now time.Duration) bool {
+	if now < m.yieldAgain || m.ranksPerCPU > maxYielders {
 		return false
 	}
 	cpus.Yield()
-	if lost := time.Since(epoch) - now; lost > costlyYield {
-		e.yieldAgain = now + lost + min(yieldPenalty*lost, time.Second)
+	if lost := m.tick(w) - now; lost > costlyYield {
+		m.yieldAgain = now + lost + min(yieldPenalty*lost, time.Second)
 	}
 	return true
 }
 
-// waitingFor describes a wait for rank: the collective, or the half of an exchange that is held up.
-func (e *Engine) waitingFor(rank int, half wire.CallKind) wire.Call {
-	awaited := e.call
-	if !awaited.Kind.Collective() {
-		awaited.Kind, awaited.Root = half, int32(rank)
+// sleep waits for what m.poller watches, unless there is no point in waiting any longer for blocked.
+func (m *monitor) sleep(w *wait, blocked wire.Call) error {
+	err := m.beforeSleep(w, blocked)
+	if err == nil {
+		m.poller.Sleep(m.sleepLimit(w))
+		m.tick(w)
 	}
-	return awaited
+	return err
 }
 
-// beforeSleep returns an error if there is no point in waiting any longer for awaited.
-func (e *Engine) beforeSleep(w *wait, awaited wire.Call) error {
-	if e.blocked != awaited {
-		e.reportBlocked(awaited)
+// sleepUntil is sleep for something that another goroutine brings about. It
+// leaves the thread to that goroutine, and so cannot watch anything else: it returns soon instead.
+func (m *monitor) sleepUntil(done <-chan struct{}, w *wait, blocked wire.Call) error {
+	m.tick(w)
+	err := m.beforeSleep(w, blocked)
+	if err == nil {
+		select {
+		case <-done:
+		case <-time.After(min(max(w.waited, time.Millisecond), m.sleepLimit(w))):
+		}
+		m.tick(w)
 	}
-	if err := e.carryOn(); err != nil || w.waited < napTime {
+	return err
+}
+
+func (m *monitor) beforeSleep(w *wait, blocked wire.Call) error {
+	if m.status.blocked != blocked {
+		m.status.block(blocked)
+	}
+	if err := m.check(); err != nil || w.waited < sleepTime {
 		return err
 	}
-	return e.mesh.Diagnose(e.call, w.waited)
-}
-
-// nap returns how long to sleep before looking at the context and for faults again.
-func (e *Engine) nap(w *wait) time.Duration {
-	if !e.graceEnd.IsZero() {
-		return napTime
+	if w.waited >= max(m.longWait, 2*w.reported) {
+		w.reported = w.waited
+		m.logWait(w)
 	}
-	return max(napTime, min(w.waited, time.Duration(e.perCPU)*napPerRank, maxNap))
+	return m.world.Diagnose(m.call, w.waited)
 }
 
-// carryOn returns an error if the world has failed or the call's context has ended.
-func (e *Engine) carryOn() error {
-	if fault := e.mesh.Fault(); fault != nil {
-		if e.graceEnd.IsZero() {
-			e.graceEnd = time.Now().Add(graceTime)
+// logWait names the ranks that have yet to enter the call or, if all have, those that this one needs next.
+func (m *monitor) logWait(w *wait) {
+	log := m.world.Settings().Log
+	if !log.Enabled(m.ctx, slog.LevelWarn) {
+		return
+	}
+	var ranks []int
+	if m.call.Kind.Collective() {
+		ranks = m.world.Absent(m.ctx, m.call.Seq)
+	}
+	if len(ranks) == 0 {
+		for _, rank := range w.awaited {
+			ranks = append(ranks, int(rank))
 		}
-		if fault.Kind != wire.Lost || time.Now().After(e.graceEnd) {
-			return fault
-		}
+		slices.Sort(ranks)
 	}
-	if e.ctx.Err() != nil {
-		return e.interrupted()
-	}
-	return nil
+	log.WarnContext(m.ctx, "still waiting", "rank", m.world.Rank(), "call", m.call.String(),
+		"for", wire.FormatRanks(slices.Compact(ranks)), "waited", w.waited.Round(time.Millisecond))
 }
 
-func (e *Engine) reportBlocked(awaited wire.Call) {
-	e.reportMu.Lock()
-	defer e.reportMu.Unlock()
-	e.blocked = awaited
-}
-
-func (e *Engine) reportRefused() {
-	e.reportMu.Lock()
-	defer e.reportMu.Unlock()
-	if e.refused.Seq != e.call.Seq-1 {
-		e.refusedSince = e.call.Seq
+// sleepLimit returns how long to sleep before looking at the context and for faults again.
+func (m *monitor) sleepLimit(w *wait) time.Duration {
+	if !m.graceEnd.IsZero() {
+		return sleepTime
 	}
-	e.refused = e.call
-}
-
-// status returns the content of a heartbeat to rank.
-func (e *Engine) status(rank int) wire.Status {
-	e.reportMu.Lock()
-	defer e.reportMu.Unlock()
-	s := wire.Status{Entered: e.entered.Load(), Blocked: e.blocked, Refused: e.refused, RefusedSince: e.refusedSince}
-	if p := e.partners[rank]; p != nil {
-		s.Sent, s.Received = p.sent, p.received
-		s.Eager = (e.blocked.Kind == wire.Send || e.blocked.Kind == wire.Recv) && int(e.blocked.Root) == rank
-	}
-	return s
+	return max(sleepTime, min(w.waited, time.Duration(m.ranksPerCPU)*sleepPerRank, maxSleep))
 }

@@ -139,6 +139,9 @@ func (p *Plan) Next() bool {
 	return false
 }
 
+// InLastRound reports whether no round follows p.Round.
+func (p *Plan) InLastRound() bool { return p.finished }
+
 // barrier adds a Barrier after all the steps so far, if the host has other ranks.
 func (p *Plan) barrier() {
 	if len(p.members) > 1 {

@@ -94,7 +94,7 @@ type Call struct {
 	// Count is in elements, and below 1<<48. For a call with a block for each rank it is the length of one block.
 	// Where blocks differ it is their sum, or 0 if no rank knows them all.
 	Count uint64
-	Root  int32 // for Send, Recv and SendRecv the peer
+	Root  int32 // for Send, Recv and SendRecv the peer; in other calls with no root 0, or a checksum of their counts
 	Type  Type
 	Kind  CallKind
 	Op    uint8 // a reduce.Op
@@ -139,7 +139,9 @@ func (c Call) String() string {
 	case ReduceScatter, AllGather, AllToAll, Gather, Scatter:
 		args += " per rank"
 	case ReduceScatterV, AllGatherV:
-		args += " in all"
+		if args += " in all"; c.Root != 0 {
+			args += fmt.Sprintf(", with counts of checksum %08x", uint32(c.Root))
+		}
 	case AllToAllV, GatherV, ScatterV:
 		args = c.Type.String()
 	case Send:

@@ -1,30 +1,30 @@
-// Package shm is the memory that the ranks of one host share: mailboxes and trays
-// for collectives, pipes for messages, and a heap for users' buffers. It lives in
-// anonymous files, so nothing is left behind however the ranks end.
+// Package shm is the memory that the ranks of one host share: slots, ping-pong and
+// staging buffers for collectives, pipes as a transport, and a heap for users'
+// buffers. It lives in anonymous files, so nothing is left behind however the ranks end.
 package shm
 
 import (
 	"errors"
 	"os"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/transport"
 )
 
-// MaxMembers bounds a group, since every member reads every other's mailbox in each step.
+// MaxMembers bounds a group, since every member reads every other's slot in each barrier.
 const MaxMembers = 64
 
 // InlineSize is how much data travels in the same cache line as the news of it.
 const InlineSize = 32
 
-// ShortSize is how much data has a place that its writer can claim ahead of time.
+// ShortSize is how much data has a place that its writer can prefetch.
 const ShortSize = 2 << 10
 
-// turns is how many mailboxes a member has. They share two slots.
+// turns is how many slots a member has. They share two buffers for long data.
 const turns = 4
 
 const lineSize = 64
@@ -32,13 +32,14 @@ const lineSize = 64
 // separation keeps different writers out of each other's pairs of cache lines.
 const separation = 128
 
-// A Layout gives the sizes of a group's parts. All members must use the same.
+// A Layout gives the sizes of a group's parts, in bytes. All members must use the same.
 type Layout struct {
-	Members int
-	Slot    int // bytes that a member can post in one step
-	Tray    int // bytes that it can leave for one other member
-	Board   int // bytes that all members may write
-	Pipe    int // bytes in flight from one member to another; a power of two
+	Members  int
+	Slot     int // what a member can post for one barrier
+	PingPong int // what it can leave for one other member
+	Staging  int // what all members may write
+	Pipe     int // what can be in flight in one direction of a Conn; a power of two
+	Channels int // how many Conns two members have
 }
 
 func align(n int) int { return (n + separation - 1) &^ (separation - 1) }
@@ -46,101 +47,77 @@ func align(n int) int { return (n + separation - 1) &^ (separation - 1) }
 func (l Layout) memberSize() int {
 	return separation + turns*(separation+ShortSize) + 2*align(l.Slot)
 }
-func (l Layout) trayAt(from, to int) int {
-	return l.Members*l.memberSize() + (from*l.Members+to)*align(l.Tray)
+
+func (l Layout) pingPongAt(from, to int) int {
+	return l.Members*l.memberSize() + (from*l.Members+to)*align(l.PingPong)
 }
-func (l Layout) boardAt() int { return l.trayAt(l.Members, 0) }
-func (l Layout) pipeAt(from, to int) int {
-	return l.boardAt() + align(l.Board) + (from*l.Members+to)*(2*separation+align(l.Pipe))
+
+func (l Layout) stagingAt() int { return l.pingPongAt(l.Members, 0) }
+
+func (l Layout) pipeAt(channel, from, to int) int {
+	return l.stagingAt() + align(l.Staging) + ((channel*l.Members+from)*l.Members+to)*(2*separation+align(l.Pipe))
 }
-func (l Layout) size() int { return l.pipeAt(l.Members, 0) }
+
+func (l Layout) size() int { return l.pipeAt(l.Channels, 0, 0) }
 
 // A Header is the cache line that announces a member's post.
 type Header struct {
-	step   atomic.Uint32
-	Flags  uint32
-	Call   [wire.CallSize]byte
-	Inline [InlineSize]byte
+	barrier atomic.Uint32
+	Flags   uint32
+	Call    [wire.CallSize]byte
+	Inline  [InlineSize]byte
 }
 
-// A Mailbox holds what one member posted in one step.
-type Mailbox struct {
+// A Slot holds what one member posted for one barrier.
+type Slot struct {
 	*Header
 	short *[ShortSize]byte
-	Slot  []byte
+	Long  []byte
 }
 
-// Data returns the place of a post of n bytes.
-func (m *Mailbox) Data(n int) []byte {
+// Data returns the fastest place for a post of n bytes.
+func (s *Slot) Data(n int) []byte {
 	if n <= InlineSize {
-		return m.Inline[:n]
+		return s.Inline[:n]
 	}
 	if n <= ShortSize {
-		return m.short[:n]
+		return s.short[:n]
 	}
-	return m.Slot[:n]
-}
-
-// A bell wakes those who sleep until its owner has done something.
-type bell struct {
-	rings     atomic.Uint32
-	sleepers  atomic.Int32
-	abandoned atomic.Bool
-}
-
-func (b *bell) ring() {
-	if b.sleepers.Load() != 0 {
-		b.rings.Add(1)
-		futexWake(&b.rings)
-	}
-}
-
-// sleep waits for the bell unless ready. Whoever makes ready true rings
-// afterwards, and either sees the sleeper or is seen by the recheck.
-func (b *bell) sleep(limit time.Duration, ready func() bool) {
-	rings := b.rings.Load()
-	b.sleepers.Add(1)
-	if !ready() {
-		futexWait(&b.rings, rings, limit)
-	}
-	b.sleepers.Add(-1)
+	return s.Long[:n]
 }
 
 // A Group is one member's view of the shared memory. It is not safe for concurrent use.
 //
-// Members move in steps: each fills Out, calls Post, waits until every other
-// has Arrived, and may then read In until its own next Post. Steps take
-// turns among mailboxes, so one wait per step is enough: nobody returns to a
-// mailbox, or to a slot, before all have posted a step in between.
+// Members move from barrier to barrier: each fills Out, calls Post, waits until
+// every other has Arrived, and may then read In until its own next Post. Slots
+// are used in turn, so one wait is enough: nobody returns to a slot before all
+// have posted another in between.
 type Group struct {
 	Self, Size int
-	Board      []byte
+	Staging    []byte
 	Heap       *Heap // nil if there is none
 
-	layout Layout
-	memory []byte
-	step   uint32
-	in     []Mailbox
-	out    *Mailbox
-	bells  []*bell
-	boxes  [turns][]Mailbox
+	layout    Layout
+	memory    []byte
+	barrier   uint32
+	in        []Slot
+	out       *Slot
+	slots     [turns][]Slot
+	doorbells []*doorbell
+	socket    wakeSocket
+	arrival   event
 
-	trays, otherTrays [][]byte // by member: the one that this member holds, and the one that the other does
+	pingPong, otherPingPong [][]byte // by member: the one that this member holds, and the one that the other does
 }
 
 // Alone returns a group of one, in private memory.
 func Alone(layout Layout) (*Group, error) {
 	layout.Members = 1
-	memory, err := mapPrivate(layout.size())
+	memory, err := unix.Mmap(-1, 0, layout.size(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
-		return nil, err
+		return nil, os.NewSyscallError("mmap", err)
 	}
 	return newGroup(memory, layout, 0), nil
-}
-
-func mapPrivate(size int) ([]byte, error) {
-	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	return memory, os.NewSyscallError("mmap", err)
 }
 
 // Attach maps the files from Create as member self. It closes or keeps them.
@@ -172,53 +149,54 @@ func CloseAll(files []*os.File) {
 
 func newGroup(memory []byte, layout Layout, self int) *Group {
 	g := &Group{Self: self, Size: layout.Members, layout: layout, memory: memory}
-	g.Board = memory[layout.boardAt():][:layout.Board]
+	g.Staging = memory[layout.stagingAt():][:layout.Staging]
 	take := func(n int) (part []byte) {
 		part, memory = memory[:n], memory[align(n):]
 		return part
 	}
 	for member := range g.Size {
-		g.trays = append(g.trays, g.memory[layout.trayAt(self, member):][:layout.Tray])
-		g.otherTrays = append(g.otherTrays, g.memory[layout.trayAt(member, self):][:layout.Tray])
-		g.bells = append(g.bells, (*bell)(unsafe.Pointer(&take(separation)[0])))
-		slots := [2][]byte{take(layout.Slot), take(layout.Slot)}
-		for turn := range g.boxes {
+		g.pingPong = append(g.pingPong, g.memory[layout.pingPongAt(self, member):][:layout.PingPong])
+		g.otherPingPong = append(g.otherPingPong, g.memory[layout.pingPongAt(member, self):][:layout.PingPong])
+		g.doorbells = append(g.doorbells, (*doorbell)(unsafe.Pointer(&take(separation)[0])))
+		long := [2][]byte{take(layout.Slot), take(layout.Slot)}
+		for turn := range g.slots {
 			header := (*Header)(unsafe.Pointer(&take(separation)[0]))
-			g.boxes[turn] = append(g.boxes[turn], Mailbox{header, (*[ShortSize]byte)(take(ShortSize)), slots[turn%2]})
+			g.slots[turn] = append(g.slots[turn], Slot{header, (*[ShortSize]byte)(take(ShortSize)), long[turn%2]})
 		}
 	}
-	g.in, g.out = g.boxes[0], &g.boxes[1][self]
+	g.in, g.out = g.slots[0], &g.slots[1][self]
+	g.arrival = event{group: g, happened: func() bool { return g.Arrived(g.arrival.member) }}
 	return g
 }
 
-// Out returns the mailbox that the next Post publishes.
-func (g *Group) Out() *Mailbox { return g.out }
+// Out returns the slot that the next Post publishes.
+func (g *Group) Out() *Slot { return g.out }
 
-// In returns what member posted in this step.
-func (g *Group) In(member int) *Mailbox { return &g.in[member] }
+// In returns what member posted for this barrier.
+func (g *Group) In(member int) *Slot { return &g.in[member] }
 
-// Tray returns one of two buffers that this member and another pass back and forth.
-// After SwapTrays it holds what the other wrote, and then takes what is next for it.
+// PingPong returns one of two buffers that this member and another pass back and forth.
+// After Swap it holds what the other wrote, and then takes what is next for it.
 //
 // So a member writes to the cache lines that it has just read, and they cross
-// between the cores once. A mailbox's cross twice: to be written, and to be read.
-func (g *Group) Tray(member int) []byte { return g.trays[member] }
+// between the cores once. A slot's cross twice: to be written, and to be read.
+func (g *Group) PingPong(member int) []byte { return g.pingPong[member] }
 
-// SwapTrays exchanges this member's trays for the others'. All members must call
-// it in the same steps, once the others have arrived.
-func (g *Group) SwapTrays() { g.trays, g.otherTrays = g.otherTrays, g.trays }
+// Swap exchanges this member's PingPong buffers for the others'. All members must
+// call it in the same barriers, once the others have arrived.
+func (g *Group) Swap() { g.pingPong, g.otherPingPong = g.otherPingPong, g.pingPong }
 
-// Post publishes Out, and so begins a step.
+// Post publishes Out, and so enters a barrier.
 func (g *Group) Post() {
-	g.step++
-	g.out.step.Store(g.step)
-	g.bells[g.Self].ring()
-	g.in, g.out = g.boxes[g.step%turns], &g.boxes[(g.step+1)%turns][g.Self]
+	g.barrier++
+	g.out.barrier.Store(g.barrier)
+	g.ring()
+	g.in, g.out = g.slots[g.barrier%turns], &g.slots[(g.barrier+1)%turns][g.Self]
 }
 
-// Claim writes to the cache lines that a next post of n bytes would use, so that
+// Prefetch writes to the cache lines that a next post of n bytes would use, so that
 // they leave their last readers' caches now, while this member waits anyway.
-func (g *Group) Claim(n int) {
+func (g *Group) Prefetch(n int) {
 	g.out.Flags = 0
 	if n > InlineSize && n <= ShortSize {
 		for i := 0; i < n; i += lineSize {
@@ -227,26 +205,28 @@ func (g *Group) Claim(n int) {
 	}
 }
 
-// Arrived reports whether member has posted this step.
-func (g *Group) Arrived(member int) bool { return g.In(member).step.Load() == g.step }
+// Arrived reports whether member has entered this barrier.
+func (g *Group) Arrived(member int) bool { return g.In(member).barrier.Load() == g.barrier }
 
-// Sleep waits until member may have arrived, but no longer than limit.
-func (g *Group) Sleep(member int, limit time.Duration) {
-	g.bells[member].sleep(limit, func() bool { return g.Arrived(member) })
+// WatchArrival makes p's next Sleep end when member has arrived.
+func (g *Group) WatchArrival(p *transport.Poller, member int) {
+	g.arrival.member = member
+	p.WatchEvent(&g.arrival)
 }
 
 // Abandon declares that this member's heap buffers may change from now on,
 // although a peer could still be reading them.
-func (g *Group) Abandon() { g.bells[g.Self].abandoned.Store(true) }
+func (g *Group) Abandon() { g.doorbells[g.Self].abandoned.Store(true) }
 
 // Abandoned reports whether member has called Abandon. If it has not, all that
 // was read from its buffers before this call is good.
-func (g *Group) Abandoned(member int) bool { return g.bells[member].abandoned.Load() }
+func (g *Group) Abandoned(member int) bool { return g.doorbells[member].abandoned.Load() }
 
 // Close unmaps everything but the buffers that the Heap has given out.
 func (g *Group) Close() {
 	if g.Heap != nil {
 		g.Heap.close()
 	}
+	g.socket.close()
 	_ = unix.Munmap(g.memory)
 }

@@ -6,9 +6,6 @@ import (
 	"math"
 	"net"
 	"os"
-	"sync/atomic"
-	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,7 +17,7 @@ func Domain() string {
 	return fmt.Sprint(namespace, os.Geteuid())
 }
 
-// Create returns the files of a new group: its mailboxes, trays and pipes and, unless
+// Create returns the files of a new group: its buffers and pipes and, unless
 // a limit on file sizes forbids it, its heap.
 func Create(layout Layout) ([]*os.File, error) {
 	main, err := CreateFile(layout.size())
@@ -100,50 +97,10 @@ func sameUser(conn *net.UnixConn) error {
 	return nil
 }
 
-// mapReserved maps part of file, zeroed and with its pages in place, so that a lack of
-// memory is an error now and not a signal later.
-func mapReserved(file *os.File, offset, size int) ([]byte, error) {
-	memory, err := unix.Mmap(int(file.Fd()), int64(offset), size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return nil, os.NewSyscallError("mmap", err)
-	}
-	// Kernels before 5.14 do not know the advice, and fault the pages in on use.
-	if err := unix.Madvise(memory, unix.MADV_POPULATE_WRITE); errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.EFAULT) {
-		discard(memory)
-		_ = unix.Munmap(memory)
-		return nil, os.NewSyscallError("madvise", unix.ENOMEM)
-	}
-	clear(memory) // a sandbox or an emulator may have ignored discard
-	return memory, nil
-}
-
-// discard returns a shared mapping's pages to the system.
-func discard(memory []byte) { _ = unix.Madvise(memory, unix.MADV_REMOVE) }
-
 func physicalMemory() int {
 	var info unix.Sysinfo_t
 	if unix.Sysinfo(&info) != nil {
 		return math.MaxInt
 	}
 	return int(info.Totalram+info.Totalswap) * int(info.Unit)
-}
-
-// The operations without FUTEX_PRIVATE_FLAG, which work across processes.
-const (
-	futexWaitOp = 0
-	futexWakeOp = 1
-)
-
-// futexWait may return early, as for a signal. Callers check and wait again.
-func futexWait(word *atomic.Uint32, expected uint32, limit time.Duration) {
-	timeout := unix.NsecToTimespec(int64(limit))
-	_, _, errno := unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWaitOp, uintptr(expected),
-		uintptr(unsafe.Pointer(&timeout)), 0, 0)
-	if errno == unix.ENOSYS || errno == unix.EPERM {
-		time.Sleep(min(limit, time.Millisecond))
-	}
-}
-
-func futexWake(word *atomic.Uint32) {
-	_, _, _ = unix.RawSyscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWakeOp, math.MaxInt32, 0, 0, 0)
 }

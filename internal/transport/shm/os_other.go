@@ -26,12 +26,16 @@ func Send(*net.UnixConn, []*os.File) error { return errors.ErrUnsupported }
 // Receive is not supported.
 func Receive(*net.UnixConn) ([]*os.File, error) { return nil, errors.ErrUnsupported }
 
-func mapReserved(*os.File, int, int) ([]byte, error) { return nil, errors.ErrUnsupported }
-
-func discard([]byte) {}
-
 func physicalMemory() int { return math.MaxInt }
 
 func futexWait(_ *atomic.Uint32, _ uint32, limit time.Duration) { time.Sleep(limit) }
 
 func futexWake(*atomic.Uint32) {}
+
+func (*wakeSocket) open() bool { return false }
+
+func (*wakeSocket) wake(uint64) {}
+
+func (*wakeSocket) drain() {}
+
+func (*wakeSocket) close() {}

@@ -9,18 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func send(fd int, b []byte) (int, unix.Errno) { return withErrno(unix.Write(fd, b)) }
+func send(fd int, bufs [][]byte) (int, unix.Errno) { return withErrno(unix.Write(fd, bufs[0])) }
 
-func receive(fd int, b []byte) (int, unix.Errno) { return withErrno(unix.Read(fd, b)) }
+func receive(fd int, bufs [][]byte) (int, unix.Errno) { return withErrno(unix.Read(fd, bufs[0])) }
 
 func withErrno(n int, err error) (int, unix.Errno) {
 	errno, _ := errors.AsType[unix.Errno](err)
 	return n, errno
 }
 
-func poll(fds *[2]unix.PollFd, limit time.Duration) {
-	_, _ = unix.Poll(fds[:], int(limit/time.Millisecond)+1)
-}
-
-// Stalled is never true: only Linux tells. Heartbeats still notice a cut network.
-func (*Link) Stalled(time.Duration) bool { return false }
+// Stalled is never true: only Linux tells. A cut connection ends when the kernel gives up its probes.
+func Stalled(int, time.Duration) bool { return false }

@@ -31,17 +31,17 @@ func (e *Engine) split(ctx context.Context, color, key int) (*Engine, error) {
 	if err := e.errFor(ctx); err != nil {
 		return nil, err
 	}
-	seat, err := e.mesh.NewChild()
+	member, err := e.world.NewChild()
 	if err != nil {
 		return nil, e.Abort("cannot listen for Split", err)
 	}
 	const colorField, keyField, portField, fields = 0, 1, 2, 3
 	own, all := make([]byte, 0, 8*fields), make([]byte, 8*fields*e.size)
-	for _, value := range [fields]int{color, key, seat.Port()} {
+	for _, value := range [fields]int{color, key, member.Port()} {
 		own = binary.LittleEndian.AppendUint64(own, uint64(value))
 	}
 	if err := e.Do(ctx, &Args{Kind: wire.Split, Type: reduce.Int64, Dst: all, Src: own}); err != nil || color < 0 {
-		seat.Close()
+		member.Close()
 		return nil, err
 	}
 	field := func(rank, which int) int { return int(binary.LittleEndian.Uint64(all[8*(fields*rank+which):])) }
@@ -56,16 +56,16 @@ func (e *Engine) split(ctx context.Context, color, key int) (*Engine, error) {
 	for _, rank := range ranks {
 		ports = append(ports, field(rank, portField))
 	}
-	ctx, cancel := context.WithTimeout(ctx, e.mesh.Settings().Timeout)
+	ctx, cancel := context.WithTimeout(ctx, e.world.Settings().Timeout)
 	defer cancel()
-	generation := hashOf(fmt.Sprint(e.mesh.Generation(), e.entered.Load(), color))
-	m, err := seat.Join(ctx, generation, ranks, ports)
+	generation := hashOf(fmt.Sprint(e.world.Generation(), e.monitor.status.entered.Load(), color))
+	world, err := member.Join(ctx, generation, ranks, ports)
 	var child *Engine
 	if err == nil {
-		child, err = form(ctx, m, e.tuning)
+		child, err = form(ctx, world, e.tuning)
 	}
 	if err != nil {
-		_ = e.mesh.Abort(err)
+		_ = e.world.Abort(err)
 		return nil, e.Err()
 	}
 	return child, nil
@@ -76,11 +76,11 @@ func (e *Engine) Shrink(ctx context.Context) (survivors *Engine, err error) {
 	if e.closed.Load() || e.shrunk.Swap(true) {
 		return nil, fmt.Errorf("rank %d cannot shrink: %w, or has been shrunk before", e.rank, ErrClosed)
 	}
-	_ = e.mesh.Quit("called Shrink", nil)
-	ctx, cancel := context.WithTimeout(ctx, e.mesh.Settings().Timeout)
+	_ = e.world.Quit("called Shrink", nil)
+	ctx, cancel := context.WithTimeout(ctx, e.world.Settings().Timeout)
 	defer cancel()
-	err = e.mesh.Shrink(ctx, func(m *control.World) (err error) {
-		survivors, err = form(ctx, m, e.tuning)
+	err = e.world.Shrink(ctx, func(world *control.World) (err error) {
+		survivors, err = form(ctx, world, e.tuning)
 		return err
 	})
 	if err != nil {

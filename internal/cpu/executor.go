@@ -1,0 +1,217 @@
+package cpu
+
+import (
+	"encoding/binary"
+
+	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/cpu/reduce"
+	"github.com/clusterenv/sdk/internal/schedule"
+)
+
+// An executor runs steps on the caller's goroutine.
+type executor struct {
+	monitor *monitor
+	host    *host
+	conns   connections
+	burst   int  // the most to move before other steps get a turn
+	oneHost bool // the world has no other
+
+	// Of the call.
+	dst, src  []byte
+	reducer   *reduce.Reducer
+	divisor   int
+	expected  *wire.Call              // the signature of an incoming frame
+	announced *schedule.Announcements // until the first barrier has passed
+
+	// Of the round.
+	round    *schedule.Round
+	progress schedule.Progress
+	links    []*connection // by queue; nil until it is needed
+	posted   bool          // the rank is in the barrier that is its next local step
+
+	message struct { // of Send, Recv or SendRecv
+		schedule.Round
+		expected wire.Call
+	}
+	scratch, incoming []byte
+	bufs              [][]byte
+	awaited           []int32
+}
+
+// runPlan runs all rounds of a plan that has been started.
+func (x *executor) runPlan(p *schedule.Plan, dst, src []byte) (err error) {
+	x.dst, x.src, x.expected, x.announced = dst, src, &x.monitor.call, &p.Announced
+	for first := true; err == nil && p.Next(); first = false {
+		// What is left for the last round may need nothing more of a rank that has failed since.
+		if !first && !p.InLastRound() {
+			err = x.monitor.check()
+		}
+		if err == nil {
+			err = x.run(&p.Round)
+		}
+	}
+	if x.dst, x.src = nil, nil; err != nil {
+		return err
+	}
+	return x.host.checkExports(&p.Announced)
+}
+
+// run runs one round.
+func (x *executor) run(r *schedule.Round) error {
+	if x.round = r; r.Scratch > len(x.scratch) {
+		x.scratch = make([]byte, max(r.Scratch, len(x.scratch)*5/4))
+	}
+	for i := range r.Steps {
+		if !r.Steps[i].Op.Local() {
+			return x.runOverlapped()
+		}
+	}
+	for i := range r.Steps {
+		step := &r.Steps[i]
+		if isBarrier(step) {
+			x.enterBarrier()
+			if err := x.host.await(); err != nil {
+				return err
+			}
+		}
+		if err := x.apply(step); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isBarrier(s *schedule.Step) bool { return s.Op == schedule.Barrier || s.Op == schedule.Swap }
+
+func (x *executor) enterBarrier() {
+	if x.announced != nil {
+		x.host.announce(x.announced)
+	}
+	x.host.post(x.announced != nil, 0)
+}
+
+// runLocal runs the local steps that are ready, up to a burst. It returns their bytes, and one for each.
+func (x *executor) runLocal() (moved int, err error) {
+	for q := &x.progress.Local; moved < x.burst; x.progress.Finish(q) {
+		step := x.progress.Ready(q)
+		if step == nil {
+			break
+		}
+		if isBarrier(step) {
+			if !x.posted {
+				x.enterBarrier()
+			}
+			passed, err := x.host.passed()
+			if x.posted = !passed; !passed {
+				return moved, err
+			}
+		}
+		if err := x.apply(step); err != nil {
+			return 0, err
+		}
+		moved += 1 + step.Len()
+	}
+	return moved, nil
+}
+
+// apply does a local step. For a barrier that is what remains once all have arrived.
+func (x *executor) apply(s *schedule.Step) error {
+	switch s.Op {
+	case schedule.Copy:
+		switch dst, src := x.bytes(&s.Dst), x.bytes(&s.Src); {
+		case address(dst) == address(src):
+		case s.Stream:
+			reduce.CopyStream(dst, src)
+		default:
+			reduce.Copy(dst, src)
+		}
+	case schedule.Zero:
+		clear(x.bytes(&s.Dst))
+	case schedule.Reduce, schedule.Merge:
+		x.reduce(s)
+	case schedule.Barrier, schedule.Swap:
+		return x.leaveBarrier(s)
+	case schedule.Sign:
+		frame := x.bytes(&s.Dst)
+		x.monitor.call.Put(frame)
+		binary.LittleEndian.PutUint64(frame[wire.CallSize:], x.host.checksum)
+	case schedule.Verify:
+		if checksumOf(x.bytes(&s.Src)) != 0 {
+			return errCounts
+		}
+	case schedule.Release:
+		x.conns.release()
+	}
+	return nil
+}
+
+func checksumOf(frame []byte) uint64 { return binary.LittleEndian.Uint64(frame[wire.CallSize:]) }
+
+func (x *executor) leaveBarrier(s *schedule.Step) error {
+	if s.Op == schedule.Swap {
+		x.host.Swap()
+	}
+	if x.announced == nil {
+		return nil
+	}
+	err := x.host.learn(x.announced)
+	if x.announced = nil; err == nil && x.oneHost && x.host.checksum != 0 {
+		return errCounts
+	}
+	return err
+}
+
+func (x *executor) reduce(s *schedule.Step) {
+	dst, spans, operands := x.bytes(&s.Dst), x.round.OperandsOf(s), x.bufs[:0]
+	for i := range spans {
+		operands = append(operands, x.bytes(&spans[i]))
+	}
+	if s.Op == schedule.Merge {
+		var checksum uint64
+		for i, frame := range operands {
+			checksum, operands[i] = checksum+checksumOf(frame), frame[schedule.FrameHeader:]
+		}
+		binary.LittleEndian.PutUint64(dst[wire.CallSize:], checksum)
+		dst = dst[schedule.FrameHeader:]
+	}
+	// Streaming treats an unaligned start apart, which could give the ranks different NaNs.
+	if s.Stream && address(dst)%64 == 0 {
+		x.reducer.ReduceStream(dst, operands, x.divisorOf(s))
+	} else {
+		x.reducer.Reduce(dst, operands, x.divisorOf(s))
+	}
+	clear(operands) // let go of the caller's buffers
+	x.bufs = operands
+}
+
+func (x *executor) divisorOf(s *schedule.Step) int {
+	if s.Final {
+		return x.divisor
+	}
+	return 1
+}
+
+func (x *executor) bytes(s *schedule.Span) []byte {
+	var buf []byte
+	switch member := int(s.Member); s.Buffer {
+	case schedule.Src:
+		buf = x.src
+	case schedule.Dst:
+		buf = x.dst
+	case schedule.Scratch:
+		buf = x.scratch
+	case schedule.Staging:
+		buf = x.host.Staging
+	case schedule.OutSlot:
+		buf = x.host.Out().Long
+	case schedule.InSlot:
+		buf = x.host.In(member).Long
+	case schedule.PingPong:
+		buf = x.host.PingPong(member)
+	case schedule.PeerSrc:
+		buf = x.host.imported[member].src
+	case schedule.PeerDst:
+		buf = x.host.imported[member].dst
+	}
+	return buf[:len(buf):len(buf)][s.Off : s.Off+s.Len]
+}

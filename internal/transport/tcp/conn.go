@@ -1,0 +1,69 @@
+// Package tcp is the transport between hosts.
+package tcp
+
+import (
+	"cmp"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/clusterenv/sdk/internal/transport"
+)
+
+// A Conn is a connection outside the runtime's poller, which would wake another thread for every packet.
+type Conn struct{ fd int }
+
+// Adopt turns a TCP connection into a Conn, and closes conn. While it is idle the
+// kernel probes it, so that a rank that only receives is Stalled soon after timeout too.
+func Adopt(conn net.Conn, timeout time.Duration) (*Conn, error) {
+	defer conn.Close()
+	interval := max(timeout/(enoughTries+1), time.Second)
+	_ = conn.(*net.TCPConn).SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: interval, Interval: interval})
+	raw, err := conn.(*net.TCPConn).SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	c := new(Conn)
+	closed := raw.Control(func(fd uintptr) { c.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	if err := cmp.Or(closed, os.NewSyscallError("dup", err)); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// enoughTries is how many packets must go unanswered before a connection is stalled.
+const enoughTries = 3
+
+// Write implements [transport.Conn].
+func (c *Conn) Write(bufs [][]byte) (int, error) { return outcome(send(c.fd, bufs)) }
+
+// Read implements [transport.Conn].
+func (c *Conn) Read(bufs [][]byte) (int, error) {
+	n, errno := receive(c.fd, bufs)
+	if n == 0 && errno == 0 {
+		return 0, io.EOF
+	}
+	return outcome(n, errno)
+}
+
+func outcome(n int, errno unix.Errno) (int, error) {
+	switch errno {
+	case 0:
+		return n, nil
+	case unix.EAGAIN, unix.EINTR, unix.ENOBUFS:
+		return 0, nil
+	}
+	return 0, errno
+}
+
+// Watch implements [transport.Conn].
+func (c *Conn) Watch(p *transport.Poller, writing bool) { p.WatchFD(c.fd, writing) }
+
+// Stalled implements [transport.Conn].
+func (c *Conn) Stalled(limit time.Duration) bool { return Stalled(c.fd, limit) }
+
+// Close implements [transport.Conn].
+func (c *Conn) Close() { _ = unix.Close(c.fd) }
