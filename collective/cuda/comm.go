@@ -16,12 +16,12 @@ const (
 	// Auto chooses NCCL if every rank can load it and has a GPU of its own, and
 	// otherwise Ring.
 	Auto Backend = "auto"
-	// NCCL is NVIDIA's library, version 2.18 or later and the same on all ranks.
+	// NCCL is NVIDIA's library, version 2.18.5 or later and the same on all ranks.
 	// Rounding, and the minimum or maximum of a NaN, are as NCCL has them.
 	NCCL Backend = "nccl"
-	// Ring uses CUDA IPC within a host, and package collective between hosts. Every
-	// rank gets the same bits. Its calls keep to the stream's order, but return
-	// only when they are complete.
+	// Ring uses its own kernels within a host, and package collective between hosts.
+	// Every rank gets the same bits. Where processes share a GPU, its calls return only
+	// when they are complete.
 	Ring Backend = "ring"
 )
 
@@ -35,13 +35,14 @@ func WithBackend(b Backend) Option {
 
 // WithStream puts the work on a framework's stream, a CUstream or cudaStream_t, in
 // place of a new one. Zero is the default stream. The stream must be on the Comm's
-// device, must outlive the Comm, and must not be capturing a graph.
+// device, and must outlive the Comm.
 func WithStream(stream uintptr) Option {
 	return Option{func(cfg *communicator.Config) { cfg.Stream = new(driver.Stream(stream)) }}
 }
 
 // A Comm runs collectives on one stream. Any goroutine may use it, and calls are
-// serialised.
+// serialised. While the stream captures a graph, calls go into the graph: all ranks must
+// capture and replay alike, on the Comm's stream, and destroy the graph before Close.
 //
 // Failure is sticky and shared. A lost rank, a mismatch, a bad argument, an error
 // from CUDA, or a context that ends during a call fails the Comm on every rank,
@@ -49,8 +50,9 @@ func WithStream(stream uintptr) Option {
 // the host communicator if a rank was lost, and Join again with the same buffers.
 type Comm struct{ core *communicator.Comm }
 
-// Join makes a Comm with the ranks of host, all of which must call it. After that
-// the two are independent. Besides ctx, CLUSTERENV_TIMEOUT bounds the set-up.
+// Join makes a Comm with the ranks of host, all of which must call it. It uses host's
+// options, and host's timeout bounds it as ctx does. The Comm fails if host does, but
+// can fail, or outlast host's Close, on its own.
 func Join(ctx context.Context, host *collective.Comm, d *Device, opts ...Option) (*Comm, error) {
 	if host == nil {
 		return nil, named("Join", errors.New("the host communicator is nil"))
@@ -85,9 +87,9 @@ func (c *Comm) Backend() (b Backend, reason string) { return Backend(c.core.Back
 // launched on it run in order with them.
 func (c *Comm) Stream() uintptr { return uintptr(c.core.Stream) }
 
-// Wait returns once the work now on the stream is done. Other ranks need not call
-// it. Trust a result only after Wait or [CopyOut] has returned nil: a failure
-// empties the stream too.
+// Wait returns once the work now on the stream is done, and is known to match the other
+// ranks'. They need not call it. Trust a result only after Wait or [CopyOut] has returned
+// nil: a failure empties the stream too.
 func (c *Comm) Wait(ctx context.Context) error { return named("Comm.Wait", c.core.Wait(ctx)) }
 
 // Err returns the first cause of failure, or nil. It reports a lost rank even if

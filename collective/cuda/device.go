@@ -52,8 +52,7 @@ type Buffer[T collective.Elem] struct{ raw communicator.Buffer }
 // Alloc returns a buffer of n elements, whose content is undefined. It is local,
 // serves every [Comm] on the device, and is valid until [Free].
 //
-// The ring reads a buffer of 2 MiB or more where it lies. It copies smaller and
-// wrapped ones first.
+// Buffers under 2 MiB share pages of that size, each of which lasts as long as any of its buffers.
 func Alloc[T collective.Elem](d *Device, n int) (Buffer[T], error) {
 	if err := d.check(); err != nil {
 		return Buffer[T]{}, named("Alloc", err)
@@ -62,11 +61,13 @@ func Alloc[T collective.Elem](d *Device, n int) (Buffer[T], error) {
 	return Buffer[T]{raw}, named("Alloc", err)
 }
 
-// Free waits until the device is idle, and releases a buffer that [Alloc] returned.
+// Free waits until the device is idle, and releases a buffer that [Alloc] returned. Where
+// goroutines of this process are ranks of one Comm it cannot wait, and the memory is
+// released at a later Wait, Alloc, Free or Close that finds their streams idle.
 //
 // CUDA forbids freeing memory that another process has open. So what the ring has
-// read from this rank is released during its next collectives, or by Close. If a
-// rank of this host was lost, it stays allocated until the process ends.
+// shared is released during its next collectives, or by Close. If a rank of this host
+// was lost, it stays allocated until the process ends.
 func Free[T collective.Elem](b Buffer[T]) error { return named("Free", b.raw.Free()) }
 
 // Wrap returns a view of n elements at a device pointer, such as a tensor's. It

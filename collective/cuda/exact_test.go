@@ -1,7 +1,6 @@
 package cuda_test
 
 import (
-	"fmt"
 	"math"
 	"math/big"
 	"math/rand/v2"
@@ -16,21 +15,18 @@ import (
 
 // Every type and operation, on extreme and random values, against exact arithmetic.
 func TestExactArithmetic(t *testing.T) {
-	for _, j := range []job{
-		{backend: cuda.Ring, hosts: "000"},
+	each(t, []job{
+		{backend: cuda.Ring, hosts: "000", goroutines: true},
+		{backend: cuda.Ring, hosts: "000", gpus: 1},
 		{backend: cuda.Ring, hosts: "00112"},
 		{backend: cuda.NCCL, hosts: "0"},
 		{backend: cuda.NCCL, hosts: "00"},
 		{backend: cuda.NCCL, hosts: "000"},
-	} {
-		t.Run(fmt.Sprintf("%s on hosts %s", j.backend, j.hosts), func(t *testing.T) {
-			j.run(t, func(r *rank) {
-				c := r.join(cuda.WithPieces(1024, 2048))
-				everyType(r, c, func(s anySuite) { s.extremes(11) })
-				r.must(c.Close())
-			})
-		})
-	}
+	}, func(r *rank) {
+		c := r.join(cuda.WithPieces(1024, 2048))
+		everyType(r, c, func(s anySuite) { s.extremes(11) })
+		r.must(c.Close())
+	})
 }
 
 // A format describes a float type.
@@ -90,7 +86,7 @@ func (s *suite[T]) extremeInputs(seed uint64, n int) [][]T {
 }
 
 func (s *suite[T]) extremes(seed uint64) {
-	const chunk = 67
+	const chunk = 33
 	ctx, n := s.Context(), chunk*s.size
 	all := s.extremeInputs(seed, n)
 	src, dst := s.a.Slice(0, n), s.b.Slice(0, n)

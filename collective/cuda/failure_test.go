@@ -1,6 +1,7 @@
 package cuda_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,14 +31,21 @@ func (r *rank) eventually(what string, done func() bool) {
 	}
 }
 
+// eachMode returns jobs in which ranks meet on the GPUs, on the host, and in NCCL.
+func eachMode(hosts string) []job {
+	return []job{{backend: cuda.Ring, hosts: hosts}, {backend: cuda.Ring, hosts: hosts, gpus: 1}, {backend: cuda.NCCL, hosts: hosts}}
+}
+
 func forBackends(t *testing.T, j job, body func(*rank)) {
-	for _, j.backend = range backends {
-		t.Run(string(j.backend), func(t *testing.T) { j.run(t, body) })
+	jobs := eachMode(j.hosts)
+	for i := range jobs {
+		jobs[i].env, jobs[i].doublesOnly = j.env, j.doublesOnly
 	}
+	each(t, jobs, body)
 }
 
 func TestMismatch(t *testing.T) {
-	forBackends(t, job{hosts: "001"}, func(r *rank) {
+	each(t, append(eachMode("000"), job{backend: cuda.Ring, hosts: "001"}), func(r *rank) {
 		ctx, last := r.Context(), r.size-1
 		f, i := alloc[float32](r, 6), alloc[int32](r, 6)
 		usual := func(c *cuda.Comm) error { return cuda.AllReduce(ctx, c, f, f, collective.Sum) }
@@ -45,10 +53,10 @@ func TestMismatch(t *testing.T) {
 			usual, odd func(*cuda.Comm) error
 			says       string
 		}{
-			{usual, func(c *cuda.Comm) error { return cuda.AllToAll(ctx, c, f, f) }, "AllToAll of 6 float32"},
+			{usual, func(c *cuda.Comm) error { return cuda.AllToAll(ctx, c, f, f) }, "cuda.AllToAll(2 float32 per rank) as collective 1"},
 			{usual, func(c *cuda.Comm) error { return cuda.AllReduce(ctx, c, i, i, collective.Sum) }, "6 int32"},
 			{usual, func(c *cuda.Comm) error { return cuda.AllReduce(ctx, c, f, f, collective.Max) }, fmt.Sprint(collective.Max)},
-			{usual, func(c *cuda.Comm) error { return cuda.AllReduce(ctx, c, f.Slice(0, 0), f.Slice(0, 0), collective.Sum) }, "of 0 float32"},
+			{usual, func(c *cuda.Comm) error { return cuda.AllReduce(ctx, c, f.Slice(0, 0), f.Slice(0, 0), collective.Sum) }, "(0 float32"},
 			{
 				func(c *cuda.Comm) error { return cuda.Broadcast(ctx, c, f, 0) },
 				func(c *cuda.Comm) error { return cuda.Broadcast(ctx, c, f, 1) }, "root 1",
@@ -58,14 +66,14 @@ func TestMismatch(t *testing.T) {
 			if r.id == last {
 				call = tc.odd
 			}
-			err := call(c)
+			err := r.complete(c, call(c))
 			if e, ok := errors.AsType[*collective.MismatchError](err); !ok || e.Claims[0].Rank != 0 || e.Claims[1].Rank != last {
 				r.Fatalf("got %v; want a mismatch of ranks 0 and %d", err, last)
 			}
 			r.mustSay(err, tc.says)
 			r.mustSay(c.Wait(ctx), tc.says)
 			r.must(c.Close())
-			r.mustHold(2)
+			r.mustHold(1)
 		}
 	})
 }
@@ -89,6 +97,12 @@ func TestBadArgument(t *testing.T) {
 			{func() error { return cuda.AllToAll(ctx, c, b.Slice(0, 3), b.Slice(3, 6)) }, "cannot be divided among 2 ranks"},
 			{func() error { return cuda.Broadcast(ctx, c, b, 2) }, "root is 2; want 0 to 1"},
 			{func() error { return cuda.Broadcast(ctx, c, b.Slice(2, 9).Slice(0, 0), 0) }, "Slice(2, 9) of a buffer of 8"},
+			{func() error { return cuda.AllReduce(ctx, c, b, b, collective.Xor) }, "Xor is not an operation on GPUs"},
+			{func() error { return cuda.Gather(ctx, c, b, b.Slice(0, 3), 1) }, "dst has 8 elements; want 6"},
+			{func() error { return cuda.Scatter(ctx, c, b.Slice(0, 4), b, 1) }, "this rank's chunk of src"},
+			{func() error { return cuda.Send(ctx, c, b, 2) }, "to is 2; want 0 to 1"},
+			{func() error { return cuda.Recv(ctx, c, b, 1) }, "its own peer only"},
+			{func() error { return cuda.SendRecv(ctx, c, b, 0, b, 0) }, "receive into another buffer"},
 			{func() error { return cuda.CopyIn(ctx, c, b, make([]int32, 9)) }, "dst has 8 elements and src 9"},
 			{func() error { return cuda.CopyOut(ctx, c, make([]int32, 8), freed) }, "freed"},
 			{func() error { return cuda.Copy(ctx, c, b.Slice(0, 4), b.Slice(1, 5)) }, "overlap"},
@@ -98,7 +112,7 @@ func TestBadArgument(t *testing.T) {
 			if r.id == 1 {
 				r.mustSay(tc.call(), tc.says)
 			} else {
-				err := cuda.AllReduce(ctx, c, b, b, collective.Sum)
+				err := r.complete(c, cuda.AllReduce(ctx, c, b, b, collective.Sum))
 				r.mustBlame(err, 1)
 				r.mustSay(err, tc.says)
 			}
@@ -118,7 +132,7 @@ func TestSurvivorsNameTheLostRankAndGoOn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			forBackends(t, job{hosts: tc.hosts}, func(r *rank) {
 				ctx, victim := r.Context(), tc.victim(r.size)
-				c, buf := r.join(cuda.WithPieces(4096, 4096)), alloc[int32](r, lendable)
+				c, buf := r.join(cuda.WithPieces(4096, 4096)), alloc[int32](r, large)
 				r.sumRanks(c, buf)
 				r.barrier()
 				if r.id == victim {
@@ -151,13 +165,13 @@ func TestSurvivorsNameTheLostRankAndGoOn(t *testing.T) {
 
 func TestFrozenRank(t *testing.T) {
 	env := func(int) []string { return []string{"CLUSTERENV_PEER_TIMEOUT=3s"} }
-	forBackends(t, job{hosts: "001", env: env, doublesOnly: true}, func(r *rank) {
+	forBackends(t, job{hosts: "001", env: env}, func(r *rank) {
 		c, buf, pid := r.join(), alloc[int32](r, 100), []int64{int64(os.Getpid())}
 		r.must(collective.Broadcast(r.Context(), r.host, pid, 1))
 		if r.id == 1 {
 			fmt.Println(deathNote)
-			r.control.Stall.Store(1)
-			time.AfterFunc(100*time.Millisecond, func() { _ = syscall.Kill(os.Getpid(), syscall.SIGSTOP) })
+			_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+			select {}
 		}
 		err := cuda.AllReduce(r.Context(), c, buf, buf, collective.Sum)
 		if err == nil {
@@ -178,7 +192,7 @@ func TestDeadlineNamesTheLateRank(t *testing.T) {
 		if r.id == 0 {
 			ctx, cancel := context.WithTimeout(r.Context(), 300*time.Millisecond)
 			defer cancel()
-			r.mustSay(cuda.Broadcast(ctx, c, buf, 0), "rank 1", "had not entered")
+			r.mustSay(cmp.Or(cuda.Broadcast(ctx, c, buf, 0), c.Wait(ctx)), "rank 1", "had not entered")
 		}
 		r.eventually("the failure", func() bool { return c.Err() != nil })
 		if e, ok := errors.AsType[*collective.MissingError](c.Err()); !ok || !slices.Equal(e.Ranks, []int{1}) {
@@ -214,9 +228,11 @@ func TestNCCLResultNeedsEveryRank(t *testing.T) {
 	job{backend: cuda.NCCL, hosts: "00", doublesOnly: true}.run(t, func(r *rank) {
 		c, buf := r.join(), alloc[int32](r, 8)
 		r.control.Stall.Store(int64(1 - r.id))
-		r.control.Eager.Store(1)
-		r.must(cuda.AllReduce(r.Context(), c, buf, buf, collective.Sum)) // rank 1 sends its part
-		r.control.Stall.Store(1)
+		r.must(cuda.AllReduce(r.Context(), c, buf, buf, collective.Sum))
+		if r.id == 1 {
+			r.eventually("rank 1 to send its part", func() bool { return r.control.NCCLSteps.Load() == 2 }) // the first is Join's
+			r.control.Stall.Store(1)
+		}
 		r.barrier()
 		if r.id == 0 {
 			r.control.Stall.Store(0)
@@ -232,7 +248,7 @@ func TestNCCLResultNeedsEveryRank(t *testing.T) {
 
 func TestDeadlineWhileTheGPUIsBusy(t *testing.T) {
 	forBackends(t, job{hosts: "001", doublesOnly: true}, func(r *rank) {
-		c, buf, ctx := r.join(), alloc[int32](r, lendable), r.Context()
+		c, buf, ctx := r.join(), alloc[int32](r, large), r.Context()
 		r.barrier()
 		if r.id == 1 {
 			r.control.Stall.Store(1)
@@ -261,7 +277,7 @@ func TestFaultOnOneGPU(t *testing.T) {
 		says string
 	}{
 		"kernel": {job{backend: cuda.Ring}, "illegal memory access"},
-		"NCCL":   {job{backend: cuda.NCCL, env: onRank(1, "DOUBLE_NCCL_FAIL=2")}, "the network card is gone"},
+		"NCCL":   {job{backend: cuda.NCCL}, "the network card is gone"},
 	} {
 		tc.hosts, tc.doublesOnly = "001", true
 		t.Run(name, func(t *testing.T) {
@@ -269,6 +285,7 @@ func TestFaultOnOneGPU(t *testing.T) {
 				c, buf := r.join(), alloc[int32](r, 100)
 				if r.id == 1 {
 					r.control.FaultKernel.Store(1)
+					r.Setenv("DOUBLE_NCCL_FAIL", "2")
 				}
 				err := cuda.AllReduce(r.Context(), c, buf, buf, collective.Sum)
 				if err == nil {
@@ -296,7 +313,7 @@ func TestClosingFirstIsNoFault(t *testing.T) {
 		if r.id == 0 {
 			time.Sleep(100 * time.Millisecond) // for any false alarm to arrive
 			r.must(cuda.CopyOut(r.Context(), c, make([]int32, 100), buf))
-			r.mustBlame(cuda.Broadcast(r.Context(), c, buf, 0), 1)
+			r.mustBlame(r.complete(c, cuda.Broadcast(r.Context(), c, buf, 0)), 1)
 			r.must(c.Close())
 		}
 	})
@@ -308,7 +325,7 @@ func TestCloseInterruptsACall(t *testing.T) {
 		r.barrier()
 		if r.id == 0 {
 			time.AfterFunc(100*time.Millisecond, func() { _ = c.Close() })
-			if err := cuda.Broadcast(r.Context(), c, buf, 0); !errors.Is(err, collective.ErrClosed) {
+			if err := r.complete(c, cuda.Broadcast(r.Context(), c, buf, 0)); !errors.Is(err, collective.ErrClosed) {
 				r.Errorf("got %v; want ErrClosed", err)
 			}
 		} else {
@@ -316,5 +333,49 @@ func TestCloseInterruptsACall(t *testing.T) {
 			r.mustBlame(c.Err(), 0)
 		}
 		r.must(c.Close())
+	})
+}
+
+// The leader's kernel is on its stream when rank 1 gives up. It runs only after rank 1 has
+// closed and put its buffer to another use.
+func TestLateLeaderSparesBuffersInUseAgain(t *testing.T) {
+	job{backend: cuda.Ring, hosts: "00", gpus: 1, doublesOnly: true}.run(t, func(r *rank) {
+		c, buf, ctx := r.join(), alloc[int32](r, 100), r.Context()
+		alone, err := r.host.Split(ctx, r.id, 0)
+		r.must(err)
+		defer alone.Close()
+		own, err := cuda.Join(ctx, alone, r.device)
+		r.must(err)
+		r.sumRanks(c, buf)
+		r.barrier()
+		if r.id == 0 {
+			r.control.Stall.Store(1)
+			launches := r.control.Launches.Load()
+			go func() {
+				r.eventually("the launch", func() bool { return r.control.Launches.Load() > launches })
+				r.barrier()
+			}()
+			r.mustBlame(cuda.AllReduce(ctx, c, buf, buf, collective.Sum), 1)
+			r.must(collective.Recv(ctx, r.host, []byte{0}, 1))
+			r.control.Stall.Store(0)
+			r.must(c.Close())
+			r.barrier()
+			return
+		}
+		cancelled, cancel := context.WithCancel(ctx)
+		go func() {
+			defer cancel()
+			r.barrier()
+		}()
+		r.mustSay(cuda.AllReduce(cancelled, c, buf, buf, collective.Sum), "canceled")
+		r.must(c.Close())
+		values := slices.Repeat([]int32{7}, 100)
+		r.must(r.complete(own, cuda.CopyIn(ctx, own, buf, values)))
+		r.must(collective.Send(ctx, r.host, []byte{0}, 0))
+		r.barrier()
+		r.must(cuda.CopyOut(ctx, own, values, buf))
+		if slices.Max(values) != 7 {
+			r.Errorf("the leader wrote %v", values)
+		}
 	})
 }

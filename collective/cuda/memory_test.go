@@ -1,7 +1,6 @@
 package cuda_test
 
 import (
-	"context"
 	"errors"
 	"math"
 	"strings"
@@ -11,62 +10,79 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/clusterenv/sdk/collective"
-	"github.com/clusterenv/sdk/collective/collectivetest"
 	"github.com/clusterenv/sdk/collective/cuda"
-	"github.com/clusterenv/sdk/internal/cuda/driver"
 	"github.com/clusterenv/sdk/internal/testenv/cudatest"
 )
 
 func TestBytesMovedByAllReduce(t *testing.T) {
-	const size = 4 * lendable
-	for hosts, want := range map[string]struct{ overTheBus, onDevice int64 }{
-		"0000": {0, size},        // a quarter is reduced and the rest collected; nothing leaves the GPUs
-		"0011": {size / 2, size}, // a host's GPUs share the way to the network
+	const size = 1 << 20
+	for hosts, want := range map[string]struct{ overTheBus, fromPeers int64 }{
+		"0000": {0, size * 3 / 2}, // 2(n-1)/n, the least possible; nothing leaves the GPUs
+		"0011": {size / 2, size},  // a host's GPUs share the way to the network
 	} {
-		t.Run(hosts, func(t *testing.T) {
-			job{backend: cuda.Ring, hosts: hosts, doublesOnly: true}.run(t, func(r *rank) {
-				c, buf, n := r.join(), alloc[float32](r, lendable), r.control
-				n.OnDevice.Store(0)
-				n.ToHost.Store(0)
-				n.ToDevice.Store(0)
-				r.must(cuda.AllReduce(r.Context(), c, buf, buf, collective.Sum))
-				r.must(c.Close())
-				if n.ToHost.Load() != want.overTheBus || n.ToDevice.Load() != want.overTheBus || n.OnDevice.Load() != want.onDevice {
-					r.Errorf("%d to the host, %d back and %d on the device; want %+v", n.ToHost.Load(), n.ToDevice.Load(), n.OnDevice.Load(), want)
-				}
-			})
+		each(t, []job{{backend: cuda.Ring, hosts: hosts, doublesOnly: true}}, func(r *rank) {
+			c, buf, n := r.join(), alloc[byte](r, size), r.control
+			n.FromPeers.Store(0)
+			n.ToHost.Store(0)
+			n.ToDevice.Store(0)
+			r.must(r.complete(c, cuda.AllReduce(r.Context(), c, buf, buf, collective.Sum)))
+			if n.ToHost.Load() != want.overTheBus || n.ToDevice.Load() != want.overTheBus || n.FromPeers.Load() != want.fromPeers {
+				r.Errorf("%d to the host, %d back and %d from peers; want %+v", n.ToHost.Load(), n.ToDevice.Load(), n.FromPeers.Load(), want)
+			}
+			r.must(c.Close())
 		})
 	}
 }
 
-func TestFreeOutlastsThePeersLoans(t *testing.T) {
-	job{backend: cuda.Ring, hosts: "00", doublesOnly: true}.run(t, func(r *rank) {
+func TestFreeOutlastsTheLeadersImports(t *testing.T) {
+	job{backend: cuda.Ring, hosts: "00", gpus: 1, doublesOnly: true}.run(t, func(r *rank) {
 		c, small := r.join(), alloc[int32](r, 100)
-		const windowAndSmall, many = 2, 11
-		var lent []cuda.Buffer[int32]
+		r.sumRanks(c, small)
+		const many = 11
+		allocations, imports := r.control.Allocations.Load(), r.control.Imports.Load()
+		var exported []cuda.Buffer[int32]
 		for range many {
-			lent = append(lent, alloc[int32](r, lendable))
-			r.sumRanks(c, lent[len(lent)-1])
+			exported = append(exported, alloc[int32](r, large))
+			r.sumRanks(c, exported[len(exported)-1])
 		}
-		for _, buf := range lent {
+		for _, buf := range exported {
 			r.must(cuda.Free(buf))
 		}
-		if got := r.control.Allocations.Load(); got != windowAndSmall+many {
-			r.Fatalf("%d allocations while the peer has them open; want %d", got, windowAndSmall+many)
+		if got := r.control.Allocations.Load(); got != allocations+many {
+			r.Fatalf("%d allocations while the peer has them open; want %d", got, allocations+many)
 		}
 		r.sumRanks(c, small)
 		r.sumRanks(c, small)
-		if allocations, imports := r.control.Allocations.Load(), r.control.Imports.Load(); allocations != windowAndSmall || imports != 1 {
-			r.Fatalf("%d allocations and %d imports are left; want %d and the peer's window", allocations, imports, windowAndSmall)
+		if a, i := r.control.Allocations.Load(), r.control.Imports.Load(); a != allocations || i != imports {
+			r.Fatalf("%d allocations and %d imports are left; want %d and %d", a, i, allocations, imports)
 		}
 		r.must(c.Close())
 		r.mustHold(1)
 	})
 }
 
+func TestSmallBuffersShareBlocks(t *testing.T) {
+	job{hosts: "0", doublesOnly: true}.run(t, func(r *rank) {
+		var all []cuda.Buffer[byte]
+		for i := range 100 {
+			all = append(all, alloc[byte](r, 30_001))
+			if all[i].Ptr()%256 != 0 || i > 0 && all[i].Ptr()-all[i-1].Ptr() < 30_001 {
+				r.Fatalf("buffer %d is at %#x", i, all[i].Ptr())
+			}
+		}
+		r.mustHold(2)
+		for _, buf := range all[1:] {
+			r.must(cuda.Free(buf))
+		}
+		r.mustHold(1)
+		r.must(cuda.Free(all[0]))
+		r.mustHold(0)
+	})
+}
+
 func TestBuffersServeSeveralCommunicators(t *testing.T) {
-	job{backend: cuda.Ring, hosts: "00"}.run(t, func(r *rank) {
-		buf, first, second := alloc[int32](r, lendable), r.join(), r.join()
+	job{backend: cuda.Ring, hosts: "00", gpus: 1}.run(t, func(r *rank) {
+		buf, first, second := alloc[int32](r, large), r.join(), r.join()
 		r.sumRanks(first, buf)
 		r.sumRanks(second, buf)
 		r.must(first.Close())
@@ -84,7 +100,7 @@ func TestRingWithoutIPC(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			job{backend: cuda.Ring, hosts: "0011", doublesOnly: true, env: onRank(3, tc.setting)}.run(t, func(r *rank) {
-				c, buf := r.join(), alloc[int32](r, lendable)
+				c, buf := r.join(), alloc[int32](r, large)
 				_, reason := c.Backend()
 				r.mustSay(errors.New(reason), "CUDA IPC does not work for ranks 2-3", "rank 3", tc.want)
 				r.sumRanks(c, buf)
@@ -104,18 +120,29 @@ func onRank(rank int, env ...string) func(int) []string {
 	}
 }
 
-// A process cannot open its own IPC handles, so these ranks go through host memory.
-func TestRanksInOneProcess(t *testing.T) {
-	job{backend: cuda.Ring, hosts: "0"}.run(t, func(r *rank) {
-		r.must(collectivetest.Run(r.Context(), 3, func(ctx context.Context, host *collective.Comm) error {
-			c, err := cuda.Join(ctx, host, r.device, cuda.WithBackend(cuda.Ring))
-			if err != nil {
-				return err
-			}
-			r.sumRanks(c, alloc[int32](r, lendable))
-			return c.Close()
-		}))
-		r.mustHold(3)
+// Rank 0's kernel waits for rank 1, which must not wait for the device in turn.
+func TestFreeWhileAnotherGoroutineWaits(t *testing.T) {
+	job{backend: cuda.Ring, hosts: "00", gpus: 1, goroutines: true}.run(t, func(r *rank) {
+		c, buf, spare := r.join(), alloc[int32](r, large), alloc[int32](r, large)
+		if r.id == 0 {
+			r.must(cuda.AllReduce(r.Context(), c, buf.Slice(0, 8), buf.Slice(0, 8), collective.Sum))
+		}
+		r.barrier()
+		before := r.control.Allocations.Load()
+		r.barrier()
+		r.must(cuda.Free(spare))
+		r.barrier()
+		if r.id == 1 {
+			r.must(cuda.AllReduce(r.Context(), c, buf.Slice(0, 8), buf.Slice(0, 8), collective.Sum))
+		}
+		r.must(c.Wait(r.Context()))
+		r.barrier()
+		if got := r.control.Allocations.Load(); got != before-2 && !cudatest.OnHardware() {
+			r.Errorf("%d allocations once the GPU is idle; want %d", got, before-2)
+		}
+		r.barrier()
+		r.must(c.Close())
+		r.mustHold(2)
 	})
 }
 
@@ -124,8 +151,8 @@ func TestCloseLeavesNothing(t *testing.T) {
 		t.Run(string(backend), func(t *testing.T) {
 			job{backend: backend, hosts: "001"}.run(t, func(r *rank) {
 				before := goleak.IgnoreCurrent()
-				c, buf := r.join(), alloc[int32](r, lendable)
-				r.must(cuda.AllReduce(r.Context(), c, buf, buf, collective.Max)) // Close waits for it
+				c, buf := r.join(), alloc[int32](r, large)
+				r.must(cuda.AllReduce(r.Context(), c, buf.Slice(0, 99), buf.Slice(0, 99), collective.Max)) // Close waits for it
 				r.must(c.Close())
 				r.must(c.Close())
 				if err := cuda.Broadcast(r.Context(), c, buf, 0); !errors.Is(err, collective.ErrClosed) || !errors.Is(c.Err(), collective.ErrClosed) {
@@ -154,11 +181,7 @@ func TestBufferMistakes(t *testing.T) {
 		r.mustSay(wrap(buf.Ptr()+4, 1<<30), "has room for")
 		r.mustSay(wrap(buf.Ptr(), -1), "not a possible number")
 
-		lib, err := driver.Open()
-		r.must(err)
-		gpu, err := lib.Retain(0)
-		r.must(err)
-		pinned, err := gpu.AllocPinned(64)
+		pinned, err := r.gpu().AllocPinned(64)
 		r.must(err)
 		r.mustSay(wrap(uintptr(pinned.Ptr), 8), "pinned host memory")
 
@@ -189,7 +212,7 @@ func TestBufferMistakes(t *testing.T) {
 func TestSecondFreeSparesLaterAllocations(t *testing.T) {
 	job{backend: cuda.Ring, hosts: "0"}.run(t, func(r *rank) {
 		c := r.join()
-		for _, n := range []int{100, lendable} {
+		for _, n := range []int{100, large} {
 			first := alloc[int32](r, n)
 			r.must(cuda.Free(first))
 			later := alloc[int32](r, n) // a real driver gives it the same address

@@ -120,19 +120,23 @@ func TestDoctor(t *testing.T) {
 // The doubles stand where the hardware's libraries would, so the figures mean nothing.
 func TestHardwareScript(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it runs the tests of collective/cuda again")
+		t.Skip("it builds and runs the tests of collective/cuda again")
 	}
 	env, dir := cudatest.Env(t), t.TempDir()
 	if out, err := run(t, nil, "../../../scripts/gpu-check", "build", dir); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	script := filepath.Join(dir, "gpu-check")
-	out, err := run(t, append(env, "DOUBLE_DEVICES=2"), script, "4K")
+	out, err := run(t, append(env, "DOUBLE_DEVICES=2", "GPU_CHECK_TESTS=TestGraphs"), script, "4K")
 	if err != nil {
 		t.Error(err)
 	}
-	mustMatch(t, out, "NCCL: 2", "--- PASS: TestConformance/nccl_on_hosts_001", "--- PASS: TestConformance/ring_on_hosts_0011",
-		`copy floor, 2 ranks on 2 GPUs, 4096 bytes: [\d.]+x \(no target\)`, `direct calls, 2 ranks, 4096 bytes: [\d.]+x \((meets|MISSES) 1.05\)`, "\npassed\n$")
+	const ratio = ` bytes: [\d.]+ us over [\d.]+, [\d.]+x `
+	mustMatch(t, out, "NCCL: 2", "--- PASS: TestGraphs/nccl_on_hosts_000", "--- PASS: TestGraphs/ring_on_hosts_000_in_one_process",
+		`floor, 2 processes on one GPU, 4096`+ratio+`\(no target\)`,
+		`2 ranks in one process, calls, 1024 bytes: [\d.]+ us \(MISSES 10 us\)`, `8 ranks in one process, graph, 1024 bytes`,
+		`nccl over direct calls, 2 ranks, 4096`+ratio+`\((meets|MISSES) 1.05x or \+2 us\)`,
+		`ring over direct calls of NCCL, 2 GPUs, 4096`+ratio+`\((meets|MISSES) 1x\)`, "\npassed\n$")
 
 	out, err = run(t, append(env, "DOUBLE_DEVICES=0"), script)
 	if err == nil {
@@ -144,7 +148,7 @@ func TestHardwareScript(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "cuda.test"), []byte("#!/bin/sh\n"), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	out, err = run(t, append(env, "DOUBLE_IPC=0"), script, "4K")
+	out, err = run(t, append(env, "DOUBLE_IPC=0", cudatest.Unloadable(t, "libnccl.so.2")), script, "4K")
 	if err == nil {
 		t.Error("the script passed with no IPC")
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/clusterenv/sdk/collective/cuda"
 	"github.com/clusterenv/sdk/internal/cli/bench"
 	"github.com/clusterenv/sdk/internal/cli/doctor"
-	"github.com/clusterenv/sdk/internal/cuda/communicator"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
 	"github.com/clusterenv/sdk/internal/cuda/nccl"
 )
@@ -26,7 +25,7 @@ func Doctor(localRank int) doctor.Check {
 			out.Problems = append(out.Problems, doctor.Problem{Severity: severity, Text: text, Remedy: remedy})
 		}
 		device, pickErr := cuda.Pick(localRank)
-		have, err := communicator.Gather(ctx, host, pickErr == nil)
+		have, err := collective.AllGatherValue(ctx, host, pickErr == nil)
 		switch {
 		case err != nil:
 			return out, err
@@ -82,7 +81,7 @@ func describe(device *cuda.Device) (summary string, versions map[string]string) 
 	return fmt.Sprintf("%s, sm_%d%d, %d visible", info.Name, info.Major, info.Minor, len(lib.Devices())), versions
 }
 
-// allReduce checks a buffer that the ring stages and one that it lends, and closes g.
+// allReduce checks a buffer that the ring reduces in one pass and one that takes two, and closes g.
 func allReduce(ctx context.Context, host *collective.Comm, g GPU) error {
 	// A rank that fails leaves the benchmark early, which must not harm the report.
 	own, err := host.Split(ctx, 0, host.Rank())

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 
 	"github.com/clusterenv/sdk/collective"
+	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/cpu/reduce"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
 	"github.com/clusterenv/sdk/internal/cuda/ptx"
@@ -17,36 +18,34 @@ func ncclCanAverage(t reduce.Type, ranks int) bool {
 	return float && bits.OnesCount(uint(ranks)) == 1
 }
 
-// average has NCCL add partial sums in the window, a piece at a time.
-func (b *ncclBackend) average(call *Call, issue func(*Call) error) error {
+// average has NCCL add partial sums in scratch memory, a piece at a time.
+func (b *ncclBackend) average(call *Call) error {
 	c := b.c
-	window, err := b.openWindow()
-	if err != nil {
-		return err
-	}
-	chunk, chunks, own := call.chunk(c.size), 1, 0
-	if call.Kind == ReduceScatter {
-		chunks, own = c.size, c.rank
+	chunks, own := call.mostChunks(c.size), 0
+	if call.Kind == wire.ReduceScatter {
+		own = c.rank
 	}
 	partialSize, sumAs := ptx.Partial(call.Type)
 	growth := partialSize / call.Type.Size()
-	piece := pieceSize(c.cfg.Window, chunks*growth)
-	for at := 0; at < chunk; at += piece {
-		n := min(piece, chunk-at)
+	piece := min(pieceSize(c.cfg.Window, chunks*growth), call.chunk)
+	scratch, err := b.reserve(chunks * piece * growth)
+	if err != nil {
+		return err
+	}
+	for at := 0; at < call.chunk; at += piece {
+		n := min(piece, call.chunk-at)
 		wide := n * growth
 		for i := range chunks {
-			if err := b.kernels.PartialSum(window.Add(i*wide), []driver.Ptr{call.Src.Ptr.Add(i*chunk + at)}, n, call.Type, c.size); err != nil {
+			if err := b.kernels.PartialSum(scratch.Add(i*wide), []driver.Ptr{call.Src.Ptr.Add(i*call.chunk + at)}, n, call.Type, c.size); err != nil {
 				return err
 			}
 		}
-		sum := Call{
-			Kind: call.Kind, Type: sumAs, Op: collective.Sum,
-			Dst: Buffer{Ptr: window.Add(own * wide), Size: wide}, Src: Buffer{Ptr: window, Size: chunks * wide},
+		sums := scratch.Add(own * wide)
+		err := b.issue(&Call{Kind: call.Kind, Type: sumAs, Op: collective.Sum, Root: call.Root, Dst: Buffer{Ptr: sums}, Src: Buffer{Ptr: scratch}, chunk: wide})
+		if err == nil && call.Dst.Size > 0 {
+			err = b.kernels.Mean(call.Dst.Ptr.Add(at), sums, n, call.Type, c.size)
 		}
-		if err := issue(&sum); err != nil {
-			return err
-		}
-		if err := b.kernels.Mean(call.Dst.Ptr.Add(at), sum.Dst.Ptr, n, call.Type, c.size); err != nil {
+		if err != nil {
 			return err
 		}
 	}

@@ -3,7 +3,7 @@ package communicator
 import (
 	"context"
 	"errors"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/clusterenv/sdk/collective"
@@ -16,72 +16,98 @@ const (
 	causeGrace = 500 * time.Millisecond
 )
 
-// knownToAll marks a failure of which the other ranks need not be told.
-type knownToAll struct{ error }
-
-func (e knownToAll) Unwrap() error { return e.error }
-
-// reportPrefix starts the text in which a rank reports its own failure.
-const reportPrefix = "failed in package cuda: "
-
-// report is how a failure reaches the other ranks: a host call whose context has
-// ended fails its communicator everywhere, with the text of the context's cause.
-func (c *Comm) report() error { return errors.New(reportPrefix + c.Err().Error()) }
-
-// tell passes the Comm's failure on, unless world has one. The caller holds mu.
-func (c *Comm) tell() {
-	if _, known := errors.AsType[knownToAll](context.Cause(c.life)); !known {
-		ctx, cancel := context.WithCancelCause(context.Background())
-		cancel(c.report())
-		_ = c.world.Barrier(ctx) // it fails, which is the point
-	}
-}
-
 // Err returns the first failure, or nil.
-func (c *Comm) Err() error {
-	err := context.Cause(c.life)
-	if known, ok := errors.AsType[knownToAll](err); ok {
-		return known.error
-	}
-	// The host call that bore a peer's report would only mislead.
-	if e, ok := errors.AsType[*collective.RankError](err); ok {
-		if _, report, ok := strings.Cut(e.Err.Error(), reportPrefix); ok {
-			return &collective.RankError{Rank: e.Rank, Host: e.Host, Err: errors.New(reportPrefix + report)}
+func (c *Comm) Err() error { return context.Cause(c.life) }
+
+// fail ends the Comm on every rank, unless it has ended. If world has an earlier cause,
+// that one stands.
+func (c *Comm) fail(err error) {
+	c.endOnce.Do(func() {
+		c.world.Abort(err)
+		first := c.world.Err()
+		_, aborted := errors.AsType[*collective.AbortError](first)
+		if e, ok := errors.AsType[*collective.RankError](first); ok && aborted && e.Rank == c.rank {
+			first = err
 		}
-	}
-	return err
+		c.cancel(first)
+	})
 }
 
-// watch carries a failure that no call meets from world to the Comm, or the other way.
+// end ends the Comm on this rank alone, for a reason that the others know or need not.
+func (c *Comm) end(err error) { c.endOnce.Do(func() { c.cancel(err) }) }
+
+// giveUp fails the Comm because a caller's context has ended. It does so through the
+// proxy, which may be waiting for a late rank and can then name it.
+func (c *Comm) giveUp(ctx context.Context) {
+	cause := context.Cause(ctx)
+	if !errors.Is(cause, ctx.Err()) {
+		cause = errors.Join(ctx.Err(), cause)
+	}
+	c.proxy.interrupt(cause)
+	<-c.life.Done()
+}
+
+// cause returns what lies behind an error from the GPU, NCCL or a group of world, which
+// is often only a symptom of a failure elsewhere.
+func (c *Comm) cause(ctx context.Context, symptom error) error {
+	if symptom == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, causeGrace)
+	defer cancel()
+	_ = c.poll(ctx, func() (bool, error) { return c.world.Err() != nil, nil })
+	return symptom // fail prefers world's error
+}
+
+// A callInProgress holds the context of the call that has the Comm's turn.
+type callInProgress struct {
+	mu   sync.Mutex
+	ctx  context.Context
+	late bool // the watcher has seen that ctx has ended
+}
+
+func (p *callInProgress) set(ctx context.Context) {
+	p.mu.Lock()
+	p.ctx, p.late = ctx, false
+	p.mu.Unlock()
+}
+
+func (p *callInProgress) active() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.ctx != nil
+}
+
+// stuck returns the context of a call that has outlived it since the last look.
+func (p *callInProgress) stuck() context.Context {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.late {
+		return p.ctx
+	}
+	p.late = p.ctx != nil && p.ctx.Err() != nil
+	return nil
+}
+
+// watch finds the failures that no call meets. It also fails a call that is blocked in
+// NCCL or the driver when its context ends, since only an abort brings that one back.
 func (c *Comm) watch() {
-	defer close(c.watched)
 	tick := time.NewTicker(watchInterval)
 	defer tick.Stop()
 	for {
 		select {
+		case <-c.life.Done():
+			return
 		case <-tick.C:
-			if err := c.world.Err(); err != nil {
+		}
+		if err := c.world.Err(); err != nil {
+			c.fail(err)
+		} else if ctx := c.inProgress.stuck(); ctx != nil {
+			c.giveUp(ctx)
+		} else if check := c.health.Load(); check != nil {
+			if err := c.cause(c.life, (*check)()); err != nil {
 				c.fail(err)
 			}
-		case <-c.life.Done():
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.tell()
-			return
 		}
-	}
-}
-
-// cause returns what lies behind an error from the GPU, NCCL or a team, which is
-// often only a symptom of a lost rank. ctx must end when the Comm does.
-func cause(ctx context.Context, symptom error) error {
-	if symptom == nil {
-		return nil
-	}
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(causeGrace):
-		return symptom
 	}
 }

@@ -15,15 +15,15 @@ func TestLayoutsAgree(t *testing.T) {
 		}
 		for rank := range ranks {
 			l := newLayout(keys, rank)
-			if island, index := l.locate(rank); island != l.island || index != l.index || l.members()[index] != rank {
+			if domain, index := l.locate(rank); domain != l.domain || index != l.index || l.members()[index] != rank {
 				t.Fatalf("hosts %v: rank %d is misplaced in %+v", keys, rank, l)
 			}
-			carried, others := slices.Collect(l.carried), slices.Collect(l.others)
-			if len(carried)+len(others) != l.rails || carried[0] != l.index {
-				t.Fatalf("hosts %v: rank %d carries %v and leaves %v of %d rails", keys, rank, carried, others, l.rails)
+			owned, others := slices.Collect(l.owned), slices.Collect(l.others)
+			if len(owned)+len(others) != l.rails || owned[0] != l.index {
+				t.Fatalf("hosts %v: rank %d owns %v and leaves %v of %d rails", keys, rank, owned, others, l.rails)
 			}
 			for rail := range l.rails {
-				if mine := slices.Contains(l.railRanks(rail), rank); mine != slices.Contains(carried, rail) || mine == slices.Contains(others, rail) {
+				if mine := l.members()[l.owner(rail)] == rank; mine != slices.Contains(owned, rail) || mine == slices.Contains(others, rail) {
 					t.Fatalf("hosts %v: rank %d is wrong about rail %d", keys, rank, rail)
 				}
 			}

@@ -4,298 +4,268 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/clusterenv/sdk/collective"
+	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
 	"github.com/clusterenv/sdk/internal/cuda/nccl"
 	"github.com/clusterenv/sdk/internal/cuda/ptx"
 )
 
-// ncclBackend drives a non-blocking NCCL communicator with two goroutines.
-//
-// serve is the only one inside NCCL, as an abort requires, and callers never
-// block in C behind it.
-//
-// confirm exists because a finished kernel proves nothing: when a rank aborts, its
-// kernels skip their work but still signal their peers, which finish with garbage.
-// So a call counts only once every rank has seen it finish before any failure.
-// That is settled in the background, so that Wait is not a collective.
+// abortGrace is how long an abort waits for a call to come back out of NCCL. One that takes
+// longer is waiting for a peer, and only the abort will end it.
+const abortGrace = time.Second
+
+// ncclBackend calls NCCL on the caller's own thread. Its communicator is a blocking one,
+// as PyTorch's is, since NCCL starts a thread for every call on the other kind.
 type ncclBackend struct {
-	c       *Comm
-	witness *collective.Comm // for confirm
-	latest  driver.Event     // follows the latest call on the stream
-	kernels *ptx.Launcher
-	window  Buffer // for an all-to-all in place and some averages; made at the first
+	c *Comm
 
-	requests chan func(nccl.Comm) error
-	results  chan error
-	workers  sync.WaitGroup
-	abortErr error
+	inside   sync.Mutex // held in NCCL; nobody enters once the Comm has ended
+	comm     nccl.Comm
+	aborted  chan error // gets the abort's result; nil if there is no communicator
+	messages []nccl.Message
 
-	enqueued, confirmed atomic.Int64  // calls
-	onEnqueue           chan struct{} // wakes confirm
-	onConfirm           chan struct{} // wakes wait
+	kernels   *ptx.Launcher
+	scratch   Buffer // for an all-to-all in place and some averages; made at the first
+	confirmer *confirmer
 }
 
-var ncclOps = map[collective.Op]nccl.Op{
+var ncclOps = [...]nccl.Op{
 	collective.Sum: nccl.Sum, collective.Prod: nccl.Prod, collective.Min: nccl.Min, collective.Max: nccl.Max, collective.Avg: nccl.Avg,
 }
 
-func (b *ncclBackend) start(ctx context.Context, lib nccl.Library) (err error) {
+func (b *ncclBackend) start(ctx context.Context, lib nccl.Library, hellos []hello) error {
 	c := b.c
-	if b.witness, err = c.world.Split(ctx, 0, c.rank); err != nil {
-		return err
-	}
-	if b.latest, err = c.gpu.NewEvent(); err != nil {
-		return err
-	}
-	common, err := c.device.common()
-	if err != nil {
-		return err
-	}
-	b.kernels = ptx.NewLauncher(c.gpu, c.device.Device, c.Stream, common, nil)
-	id, err := ShareID(ctx, c.world, lib)
-	if err != nil {
-		return err
-	}
-
-	b.requests, b.results = make(chan func(nccl.Comm) error), make(chan error, 1)
-	b.onEnqueue, b.onConfirm = make(chan struct{}, 1), make(chan struct{}, 1)
-	b.workers.Go(b.confirm)
-	b.workers.Go(func() {
-		runtime.LockOSThread() // for good: NCCL's state on the thread ends with it
-		if err := c.gpu.Enter(); err != nil {
-			c.fail(err)
-			return
-		}
-		defer c.gpu.Leave()
-		b.serve(lib, id)
-	})
-	if err := b.result(ctx); err != nil {
-		return cause(ctx, fmt.Errorf("%w; NCCL_DEBUG=WARN shows more, and the ring works without NCCL", err))
-	}
-	return nil
-}
-
-// ShareID returns a new id from rank 0.
-func ShareID(ctx context.Context, host *collective.Comm, lib nccl.Library) (id nccl.ID, err error) {
-	if host.Rank() == 0 {
-		if id, err = lib.NewID(); err != nil {
-			return id, err
-		}
-	}
-	err = collective.Broadcast(ctx, host, id[:], 0)
-	return id, err
-}
-
-// serve makes the communicator, runs requests until the Comm ends, and aborts.
-// That is the way to close a healthy one too: all of its calls are confirmed by
-// then, and an abort stops its kernels whatever the other ranks do.
-func (b *ncclBackend) serve(lib nccl.Library, id nccl.ID) {
-	c := b.c
-	comm, err := lib.Init(id, c.rank, c.size, false)
-	if comm != nil {
-		defer func() { b.abortErr = comm.Abort() }()
-	}
-	reply := func(err error) {
-		if err == nil {
-			err = poll(c.life, comm.Settled)
-		}
-		b.results <- err
-	}
-	reply(err)
-
-	tick := time.NewTicker(watchInterval)
-	defer tick.Stop()
-	for c.life.Err() == nil {
-		select {
-		case request := <-b.requests:
-			reply(request(comm))
-		case <-tick.C:
-			// With nothing in flight, an error only means that a peer has closed.
-			if b.confirmed.Load() < b.enqueued.Load() {
-				if _, err := comm.Settled(); err != nil {
-					c.fail(cause(c.life, err))
-				}
-			}
-		case <-c.life.Done():
-		}
-	}
-}
-
-// submit returns once a request has reached the stream. If it fails the Comm
-// ends, so at most one result is ever left unread.
-func (b *ncclBackend) submit(ctx context.Context, request func(nccl.Comm) error) error {
-	select {
-	case b.requests <- request:
-		return b.result(ctx)
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (b *ncclBackend) result(ctx context.Context) error {
-	select {
-	case err := <-b.results:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (b *ncclBackend) staged(call *Call) bool {
-	return call.Kind == AllToAll && call.Dst.Ptr == call.Src.Ptr
-}
-
-func (b *ncclBackend) run(ctx context.Context, call *Call, staged bool) (err error) {
-	issue := func(call *Call) error {
-		return b.submit(ctx, func(comm nccl.Comm) error { return Issue(comm, b.c.Stream, call, b.c.size) })
-	}
-	averages := call.reduces() && call.Op == collective.Avg
-	switch {
-	case staged:
-		err = b.allToAllStaged(ctx, call)
-	case averages && b.c.size == 1: // NCCL 2.19 to 2.29.3 would leave the last elements unwritten
-		call.Op = collective.Sum
-		err = issue(call)
-	case averages && !ncclCanAverage(call.Type, b.c.size):
-		err = b.average(call, issue)
-	default:
-		err = issue(call)
-	}
-	if err != nil {
-		return err
-	}
-	if err := b.c.gpu.Record(b.latest, b.c.Stream); err != nil {
-		return err
-	}
-	b.enqueued.Add(1)
-	wake(b.onEnqueue)
-	return nil
-}
-
-// Issue passes a call to NCCL as it is. An all-to-all must not be in place.
-func Issue(comm nccl.Comm, s driver.Stream, call *Call, ranks int) error {
-	dst, src, chunk := call.Dst.Ptr, call.Src.Ptr, call.chunk(ranks)
-	count, t := chunk/call.Type.Size(), nccl.TypeOf(call.Type)
-	switch call.Kind {
-	case AllReduce:
-		return comm.AllReduce(s, dst, src, count, t, ncclOps[call.Op])
-	case ReduceScatter:
-		return comm.ReduceScatter(s, dst, src, count, t, ncclOps[call.Op])
-	case AllGather:
-		return comm.AllGather(s, dst, src, count, t)
-	case Broadcast:
-		return comm.Broadcast(s, dst, count, t, call.Root)
-	default:
-		return comm.AllToAll(s, dst, src, chunk, chunk)
-	}
-}
-
-func (b *ncclBackend) openWindow() (_ driver.Ptr, err error) {
-	if c := b.c; b.window.Size == 0 {
-		b.window, err = c.device.Alloc(max(c.cfg.Window, 4*align*c.size), 1)
-	}
-	return b.window.Ptr, err
-}
-
-// allToAllStaged sends from the window, a piece of every chunk at a time.
-func (b *ncclBackend) allToAllStaged(ctx context.Context, call *Call) (err error) {
-	c := b.c
-	chunk, piece := call.chunk(c.size), pieceSize(c.cfg.Window, c.size)
-	window, err := b.openWindow()
-	if err != nil {
-		return err
-	}
-	for at := 0; at < chunk; at += piece {
-		n := min(piece, chunk-at)
-		for rank := range c.size {
-			if err := c.gpu.Copy(c.Stream, window.Add(rank*n), call.Src.Ptr.Add(rank*chunk+at), n); err != nil {
-				return err
-			}
-		}
-		err := b.submit(ctx, func(comm nccl.Comm) error { return comm.AllToAll(c.Stream, call.Dst.Ptr.Add(at), window, n, chunk) })
+	if c.size > 1 {
+		common, err := c.device.common()
 		if err != nil {
 			return err
 		}
+		b.kernels = ptx.NewLauncher(c.gpu, c.device.Device, c.Stream, common, nil)
+		if b.confirmer, err = newConfirmer(ctx, c, b.kernels); err != nil {
+			return err
+		}
 	}
-	return nil
+	test, err := c.newSelfTest(ctx)
+	if err != nil {
+		return err
+	}
+	// This comes last, so that no rank enters NCCL to wait for one that has failed already.
+	id, err := nccl.ShareID(ctx, c.world, lib)
+	if err != nil {
+		return err
+	}
+	if err := b.connect(ctx, lib, id); err != nil {
+		return fmt.Errorf("%w; NCCL_DEBUG=WARN shows more, and the ring works without NCCL", err)
+	}
+	c.health.Store(new(b.health))
+	c.joinSiblings(hellos)
+	c.Reason += "; rank 0 has it from " + hellos[0].NCCLPath
+
+	if err := b.run(ctx, test.allReduce(0)); err != nil {
+		return err
+	}
+	if err := c.wait(ctx); err != nil {
+		return err
+	}
+	return test.verify(ctx)
 }
 
-// confirm keeps the ranks agreed on how many calls have finished on all of them.
-// One round covers all that were enqueued back to back.
-func (b *ncclBackend) confirm() {
+// connect makes the communicator, on a goroutine that aborts it when the Comm ends. That is
+// the way to close a healthy one too: all of its calls are confirmed by then, and an abort
+// stops its kernels whatever the other ranks do. Nothing can interrupt the initialisation,
+// so if the caller gives up, the goroutine stays until NCCL returns.
+func (b *ncclBackend) connect(ctx context.Context, lib nccl.Library, id nccl.ID) error {
 	c := b.c
-	finished := make([]int64, 1)
-	for {
-		if finished[0] = b.enqueued.Load(); finished[0] == b.confirmed.Load() {
-			select {
-			case <-b.onEnqueue:
-				continue
-			case <-c.life.Done():
-				return
-			}
-		}
-		err := c.stage.await(c.life, b.latest)
-		if err == nil {
-			// Life ends before the abort, and this call checks it first.
-			err = collective.AllReduce(c.life, b.witness, finished, finished, collective.Min)
-		}
-		if err != nil {
-			c.fail(cause(c.life, err))
+	type result struct {
+		comm nccl.Comm
+		err  error
+	}
+	started, aborted := make(chan result, 1), make(chan error, 1)
+	go func() {
+		if err := c.gpu.Enter(); err != nil {
+			started <- result{nil, err}
 			return
 		}
-		b.confirmed.Store(finished[0])
-		wake(b.onConfirm)
-	}
-}
-
-func wake(c chan<- struct{}) {
+		defer c.gpu.Leave()
+		comm, err := lib.Init(c.life, id, c.rank, c.size)
+		if started <- (result{comm, err}); err != nil {
+			return
+		}
+		<-c.life.Done()
+		if pollBriefly(abortGrace, func() (bool, error) { return b.inside.TryLock(), nil }) == nil {
+			defer b.inside.Unlock()
+		}
+		aborted <- comm.Abort()
+	}()
 	select {
-	case c <- struct{}{}:
-	default:
+	case r := <-started:
+		if r.err == nil {
+			b.comm, b.aborted = r.comm, aborted
+		}
+		return r.err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-c.life.Done():
+		return c.Err()
 	}
 }
 
-func (b *ncclBackend) wait(ctx context.Context) error {
-	for b.confirmed.Load() < b.enqueued.Load() {
-		select {
-		case <-b.onConfirm:
-		case <-ctx.Done():
-			return context.Cause(ctx)
+// health returns the error that NCCL has met in the background.
+func (b *ncclBackend) health() error {
+	// With nothing in flight, an error only means that a peer has closed.
+	if b.confirmer == nil || !b.confirmer.inFlight() || !b.inside.TryLock() {
+		return nil
+	}
+	defer b.inside.Unlock()
+	if err := b.enter(); err != nil {
+		return err
+	}
+	defer b.c.gpu.Leave()
+	return b.comm.Err()
+}
+
+// enter must be called with inside held.
+func (b *ncclBackend) enter() error {
+	if b.c.life.Err() != nil {
+		return b.c.Err()
+	}
+	return b.c.gpu.Enter()
+}
+
+func (b *ncclBackend) run(ctx context.Context, call *Call) error {
+	c := b.c
+	if c.size == 1 {
+		call.Op = collective.Sum // a copy; NCCL 2.19 to 2.29.3 would leave the end of an average unwritten
+		return b.issue(call)
+	}
+	if err := b.confirmer.before(ctx, call); err != nil {
+		return err
+	}
+	if err := c.compareBeside(ctx, call); err != nil {
+		return err
+	}
+	var err error
+	switch {
+	case call.swapsInPlace():
+		err = b.allToAllInPlace(call)
+	case call.averages() && !ncclCanAverage(call.Type, c.size):
+		err = b.average(call)
+	default:
+		err = b.issue(call)
+	}
+	if err != nil {
+		return err
+	}
+	return b.confirmer.after(ctx, call)
+}
+
+// issue passes a call to NCCL as it is.
+func (b *ncclBackend) issue(call *Call) error {
+	b.inside.Lock()
+	defer b.inside.Unlock()
+	if err := b.enter(); err != nil {
+		return err
+	}
+	defer b.c.gpu.Leave()
+
+	s, dst, src := b.c.Stream, call.Dst.Ptr, call.Src.Ptr
+	count, t, op := call.chunk/call.Type.Size(), nccl.TypeOf(call.Type), ncclOps[call.Op]
+	switch call.Kind {
+	case wire.AllReduce:
+		return b.comm.AllReduce(s, dst, src, count, t, op)
+	case wire.Reduce:
+		return b.comm.Reduce(s, dst, src, count, t, op, call.Root)
+	case wire.ReduceScatter:
+		return b.comm.ReduceScatter(s, dst, src, count, t, op)
+	case wire.AllGather:
+		return b.comm.AllGather(s, dst, src, count, t)
+	case wire.Broadcast:
+		return b.comm.Broadcast(s, dst, count, t, call.Root)
+	default:
+		return b.comm.Exchange(s, b.asMessages(call))
+	}
+}
+
+// asMessages spells out a call that NCCL lacks before 2.28.
+func (b *ncclBackend) asMessages(call *Call) []nccl.Message {
+	rank, chunk, all := b.c.rank, call.chunk, b.messages[:0]
+	add := func(peer int, out, in driver.Ptr, size int) {
+		if peer == rank && out == in || size == 0 {
+			return
+		}
+		if out != 0 {
+			all = append(all, nccl.Message{Ptr: out, Size: size, Peer: peer, Send: true})
+		}
+		if in != 0 {
+			all = append(all, nccl.Message{Ptr: in, Size: size, Peer: peer})
 		}
 	}
-	return nil
+	// chunkFor returns the chunk of buf that concerns a peer, or 0 if there is none.
+	chunkFor := func(peer int, buf Buffer, onlyRoot bool) driver.Ptr {
+		switch {
+		case buf.Size == 0 || onlyRoot && peer != call.Root:
+			return 0
+		case onlyRoot:
+			return buf.Ptr
+		}
+		return buf.Ptr.Add(peer * chunk)
+	}
+	if call.Kind.Collective() {
+		for peer := range b.c.size {
+			add(peer, chunkFor(peer, call.Src, call.Kind == wire.Gather), chunkFor(peer, call.Dst, call.Kind == wire.Scatter), chunk)
+		}
+	} else {
+		add(call.To, call.Src.Ptr, 0, call.Src.Size)
+		add(call.From, 0, call.Dst.Ptr, call.Dst.Size)
+	}
+	b.messages = all
+	return all
 }
 
-func (b *ncclBackend) close() error {
-	stopped := make(chan struct{})
-	go func() {
-		b.workers.Wait()
-		close(stopped)
-	}()
-	var err error
-	select {
-	case <-stopped:
-		err = b.abortErr
-	case <-time.After(closeGrace):
-		// The abort waits for the ranks that are connected to this one's proxy thread.
-		// It goes on in the background, and meanwhile NCCL may still use the stream.
-		b.c.stage.abandon()
-		return b.witness.Close()
+// allToAllInPlace sends from a copy. It takes one exchange, as on the ranks that are not in place.
+func (b *ncclBackend) allToAllInPlace(call *Call) error {
+	scratch, err := b.reserve(call.Src.Size)
+	if err == nil {
+		err = b.c.copy(scratch, call.Src.Ptr, call.Src.Size)
 	}
-	if b.witness != nil {
-		err = errors.Join(err, b.witness.Close())
+	if err != nil {
+		return err
 	}
-	if b.latest != 0 {
-		err = errors.Join(err, b.c.gpu.DestroyEvent(b.latest))
+	call.Src.Ptr = scratch
+	return b.issue(call)
+}
+
+// reserve returns scratch memory. What it outgrows stays until Close, since a graph may use it.
+func (b *ncclBackend) reserve(size int) (driver.Ptr, error) {
+	if size > b.scratch.Size {
+		b.scratch = b.c.resources.memory(max(size, 2*b.scratch.Size))
 	}
-	if b.window.owner != nil && b.c.stage.quiesce() == nil {
-		err = errors.Join(err, b.window.owner.release())
+	return b.scratch.Ptr, b.c.resources.err
+}
+
+func (b *ncclBackend) confirm(ctx context.Context) error {
+	if b.confirmer == nil {
+		return nil
+	}
+	return b.confirmer.wait(ctx)
+}
+
+func (b *ncclBackend) close() (err error) {
+	if b.aborted != nil {
+		select {
+		case err = <-b.aborted:
+		case <-time.After(closeGrace):
+			// The abort waits for the ranks that are connected to this one, and for graphs.
+			// It goes on in the background, and meanwhile NCCL may still use the stream.
+			b.c.resources.abandoned = true
+		}
+	}
+	if b.confirmer != nil {
+		err = errors.Join(err, b.confirmer.comm.Close())
 	}
 	return err
 }

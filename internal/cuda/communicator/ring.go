@@ -2,9 +2,8 @@ package communicator
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
+	"slices"
 
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/internal/control/wire"
@@ -12,209 +11,111 @@ import (
 	"github.com/clusterenv/sdk/internal/cuda/ptx"
 )
 
-// ring is the back end that needs only the driver. Two rules keep a failure from
-// spreading to memory or to the GPU:
+// A mode is how the ring's ranks wait for each other. It is the same on all of them.
+type mode int
+
+const (
+	// onDevice: kernels wait, on flags in their peers' windows, and calls only enqueue.
+	// Peers see only windows, since no host tells them where the caller's buffers are.
+	onDevice mode = iota
+	// byLeaders: ranks wait on the host, and one rank of each GPU runs the kernels for all.
+	// Processes that share a GPU take turns on it, at over 100 us a turn.
+	byLeaders
+	// onHost: ranks wait on the host, and each runs its own kernels.
+	onHost
+)
+
+// ring is the back end that needs only the driver.
 //
-//   - A rank reads its peers' memory and writes only its own, so a rank that was
-//     given up for lost cannot wake and spoil a buffer that is in use again.
-//   - Ranks wait for each other on the CPU, never on a stream, so a stream always
-//     drains, and a context can end any wait.
+// A rank that was given up for lost must not wake and spoil a buffer that is in use again.
+// So a rank writes only flags into its peers' memory. The leaders are the exception, and
+// their kernels stop at a word that every other rank sets when it closes after a failure.
 type ring struct {
 	c *Comm
 	layout
-	kernels, uploads *ptx.Launcher
-	local            island
-	teams            []team // by rail; nil for those that others carry, and all if alone
-	window           Buffer // stands in for buffers that cannot be lent
+	mode    mode
+	leaders []int // the lowest rank of each GPU, in mode byLeaders
+	// leadersMayWrite is set within a call, and stays so if the call fails.
+	leadersMayWrite bool
+	onePass         int // as in Config
+
+	kernels   *ptx.Launcher
+	status    *ptx.Status
+	window    Buffer
+	half      int // of the window's room for data
+	peers     domain
+	railComms []*collective.Comm // nil for those that others own, and all if alone
+	network   network
 
 	// By member.
-	windows, dsts, srcs, operands []driver.Ptr
+	windows, data        []driver.Ptr // a window, and the room for data in it
+	dsts, srcs, operands []driver.Ptr
+	targets              []driver.Ptr
 }
 
-func (r *ring) start(ctx context.Context) (err error) {
+func (r *ring) run(ctx context.Context, call *Call) error {
 	c := r.c
-	r.local = island{gpu: c.gpu, lent: map[*allocation]struct{}{}, borrowed: map[loanKey]driver.Ptr{}}
-	common, err := c.device.common()
-	if err != nil {
-		return err
-	}
-	own, err := c.device.ring()
-	if err != nil {
-		return err
-	}
-	r.kernels = ptx.NewLauncher(c.gpu, c.device.Device, c.Stream, common, own)
-	r.uploads = ptx.NewLauncher(c.gpu, c.device.Device, c.stage.upload, common, own)
-	if r.window, err = c.device.Alloc(max(c.cfg.Window, sharingUnit, align*c.size), 1); err != nil {
-		return err
-	}
-	if err := r.findIslands(ctx); err != nil {
-		return err
-	}
-
-	members := r.members()
-	r.local.ranks, r.local.index, r.local.notices = members, r.index, make([]notice, len(members))
-	r.dsts, r.srcs, r.operands = make([]driver.Ptr, len(members)), make([]driver.Ptr, len(members)), make([]driver.Ptr, len(members))
-	split := func(member bool, color, key int) (*collective.Comm, error) {
-		if !member {
-			color = -1
-		}
-		return c.world.Split(ctx, color, key)
-	}
-	if r.rails > 1 {
-		if r.local.Comm, err = split(len(members) > 1, r.island, r.index); err != nil {
+	switch {
+	case c.size == 1:
+		return c.copy(call.Dst.Ptr, call.Src.Ptr, call.Src.Size)
+	case call.captured && (r.mode != onDevice || !r.alone()):
+		return errors.New("the ring's calls can be captured in a graph only if all ranks are on one host and meet on the GPUs, " +
+			"as Comm.Backend tells; end the capture first, or use NCCL")
+	case !call.Kind.Collective() && (r.mode != onDevice || !r.alone()):
+		return r.messageThroughHost(ctx, call)
+	case r.mode == onDevice:
+		if err := c.compareBeside(ctx, call); err != nil {
 			return err
 		}
+		return r.enqueue(ctx, call)
 	}
-	if r.alone() {
+
+	// Here peers use the caller's own buffers, so the calls must be known to match first.
+	staged := !call.Dst.exportable() || !call.Src.exportable() || call.swapsInPlace()
+	_, staged, err := c.comparer.collectives(ctx, []wire.Call{c.number(call)}, 1, staged)
+	if err != nil || call.chunk == 0 {
+		return err
+	}
+	return r.runOnHost(ctx, call, staged)
+}
+
+// enqueue puts a call on the stream in mode onDevice.
+func (r *ring) enqueue(ctx context.Context, call *Call) error {
+	switch {
+	case !call.Kind.Collective():
+		return r.transfer(call)
+	case call.chunk == 0:
 		return nil
+	case r.alone():
+		return r.launchFused(call)
 	}
-	r.teams = make([]team, r.rails)
-	for rail := range r.teams {
-		r.teams[rail].ranks = r.railRanks(rail)
-		if r.teams[rail].Comm, err = split(r.carrier(rail) == r.index, 0, r.island); err != nil {
-			return err
-		}
-	}
-	return nil
+	r.dsts[r.index], r.srcs[r.index] = call.Dst.Ptr, call.Src.Ptr
+	return r.runPass(ctx, call, r.rails > 1 || call.Kind == wire.AllToAll)
 }
 
-// An offer lets a rank's neighbours test that they can read its window.
-type offer struct {
-	Window loan
-	Nonce  string // at the start of the window
-}
-
-// findIslands sets the layout and the windows. The ranks that share host memory
-// form an island if each can read the others' windows; if not, each is its own.
-func (r *ring) findIslands(ctx context.Context) error {
-	c := r.c
-	neighbours := c.neighbours()
-	mine, problem := offer{Nonce: rand.Text()}, error(nil)
-	if len(neighbours) > ptx.MaxRanks {
-		problem = fmt.Errorf("more than %d ranks are on the host", ptx.MaxRanks)
-	} else if len(neighbours) > 1 {
-		mine.Window, problem = r.local.lend(r.window)
-	}
-	if err := c.stage.copyIn(ctx, r.window.Ptr, []byte(mine.Nonce)); err != nil {
-		return err
-	}
-	if err := c.stage.drain(ctx, c.Stream); err != nil {
-		return err
-	}
-	offers, err := Gather(ctx, c.world, mine)
-	if err != nil {
-		return err
-	}
-	if problem == nil {
-		problem = r.probe(ctx, neighbours, offers)
-	}
-
-	type verdict struct {
-		Group   int
-		Problem string
-	}
-	v := verdict{Group: neighbours[0]}
-	if problem != nil {
-		v.Problem = problem.Error()
-	}
-	verdicts, err := Gather(ctx, c.world, v)
-	if err != nil {
-		return err
-	}
-	broken, firstProblem := map[int]bool{}, ""
-	for rank, v := range verdicts {
-		if v.Problem != "" {
-			if len(broken) == 0 {
-				firstProblem = fmt.Sprintf("rank %d: %s", rank, v.Problem)
-			}
-			broken[v.Group] = true
-		}
-	}
-	keys := make([]int, c.size)
-	for rank, v := range verdicts {
-		if keys[rank] = v.Group; broken[v.Group] {
-			keys[rank] = rank
-		}
-	}
-	r.layout = newLayout(keys, c.rank)
-	if len(broken) == 0 {
-		return nil
-	}
-
-	c.Reason += fmt.Sprintf("; CUDA IPC does not work for %s, whose data goes through host memory (%s)",
-		wire.FormatRanks(ranksWhere(verdicts, func(v verdict) bool { return broken[v.Group] })), firstProblem)
-	if !broken[v.Group] {
-		return c.world.Barrier(ctx)
-	}
-	r.windows = []driver.Ptr{r.window.Ptr}
-	if err := r.local.giveAllBack(); err != nil {
-		return err
-	}
-	if err := c.world.Barrier(ctx); err != nil {
-		return err
-	}
-	return r.local.releaseAll()
-}
-
-// probe opens and reads the neighbours' windows.
-func (r *ring) probe(ctx context.Context, neighbours []int, offers []offer) error {
-	for _, rank := range neighbours {
-		if rank == r.c.rank {
-			r.windows = append(r.windows, r.window.Ptr)
-			continue
-		}
-		window, err := r.local.borrow(rank, offers[rank].Window)
-		if window == 0 {
-			return err // or nil, if the lender has a problem to report
-		}
-		got := make([]byte, len(offers[rank].Nonce))
-		if err := r.c.stage.copyOut(ctx, got, window); err != nil {
-			return err
-		}
-		if string(got) != offers[rank].Nonce {
-			return fmt.Errorf("it read wrong data from the GPU of rank %d; check the IOMMU and PCIe ACS settings", rank)
-		}
-		r.windows = append(r.windows, window)
-	}
-	return nil
-}
-
-// lends reports which of a call's buffers the other members read.
-func lends(kind Kind) (dst, src bool) {
-	return kind == AllReduce || kind == AllGather || kind == Broadcast, kind == AllReduce || kind == ReduceScatter || kind == AllToAll
-}
-
-func (r *ring) staged(call *Call) bool {
-	if call.Kind == AllToAll && call.Dst.Ptr == call.Src.Ptr {
-		return true
-	}
-	dst, src := lends(call.Kind)
-	return len(r.members()) > 1 && (dst && !call.Dst.sharable() || src && !call.Src.sharable())
-}
-
-func (r *ring) run(ctx context.Context, call *Call, staged bool) error {
+// runOnHost completes a collective in the other modes.
+func (r *ring) runOnHost(ctx context.Context, call *Call, staged bool) (err error) {
 	var dst, src Buffer
-	lendsDst, lendsSrc := lends(call.Kind)
-	if lendsDst && !staged {
-		dst = call.Dst
+	if staged = staged && (r.rails > 1 || call.Kind == wire.AllToAll); !staged {
+		dst, src = call.Dst, call.Src
 	}
-	if lendsSrc && !staged {
-		src = call.Src
+	if r.mode == byLeaders {
+		// The exchange then also tells the leaders that every buffer is ready.
+		if err := r.c.drain(ctx); err != nil {
+			return err
+		}
+		r.leadersMayWrite = true
 	}
-	if err := r.local.exchange(ctx, dst, src, r.dsts, r.srcs); err != nil {
+	if err := r.peers.exchange(ctx, dst, src, r.dsts, r.srcs, r.mode == onHost || slices.Contains(r.leaders, r.c.rank)); err != nil {
 		return err
 	}
-
-	chunk := call.chunk(r.c.size)
-	p := &pass{ring: r, ctx: ctx, call: call, dst: call.Dst.Ptr, src: call.Src.Ptr, size: chunk, stride: chunk, dsts: r.dsts, srcs: r.srcs}
-	if staged {
-		p.runStaged()
+	if r.mode == byLeaders {
+		err = r.runByLeaders(ctx, call, staged)
 	} else {
-		p.run()
-		p.sync()
+		err = r.runPass(ctx, call, staged)
 	}
-	if p.err != nil {
-		return p.err
+	if err != nil {
+		return err
 	}
 	// A member that gives up inside a barrier may let the others through, and its
 	// caller may overwrite what they have yet to read. It never reaches this one.
@@ -223,23 +124,62 @@ func (r *ring) run(ctx context.Context, call *Call, staged bool) error {
 			return err
 		}
 	}
-	return r.local.releaseRecalled()
+	r.leadersMayWrite = false
+	return r.peers.releaseWithdrawn()
 }
 
-// wait has nothing to wait for: a call is complete when run returns.
-func (r *ring) wait(context.Context) error { return nil }
+// sync holds back each member's later work until the work so far is done on all of them.
+func (r *ring) sync(ctx context.Context, call *Call) error {
+	if r.mode != onDevice {
+		if err := r.c.drain(ctx); err != nil {
+			return err
+		}
+		return r.peers.barrier(ctx)
+	}
+	if len(r.windows) == 1 {
+		return nil
+	}
+	return r.kernels.Barrier(hash(call.signature()))
+}
+
+// copy enqueues a copy. Where kernels wait it is a kernel too, which does nothing once a
+// wait has failed. Otherwise it could overwrite what a peer or the proxy is still reading.
+func (r *ring) copy(dst, src driver.Ptr, n int) error {
+	if r.mode == onDevice && dst != src {
+		return r.kernels.Copy([]driver.Ptr{dst}, src, n)
+	}
+	return r.c.copy(dst, src, n)
+}
+
+// health returns the mismatch that a kernel has found. The proxy knows more, unless the
+// calls were replayed from a graph.
+func (r *ring) health() error {
+	member, found := r.status.Mismatch()
+	if !found {
+		return nil
+	}
+	return mismatch(r.c.world, r.c.rank, "made a call on the GPU, perhaps from a graph", r.members()[member], "made a different one")
+}
+
+func (r *ring) confirm(context.Context) error {
+	if r.mode != onDevice || r.status == nil {
+		return nil
+	}
+	return r.health()
+}
 
 func (r *ring) close() error {
-	err := r.c.stage.quiesce()
-	if err == nil {
-		err = r.local.close()
-		if r.window.owner != nil {
-			err = errors.Join(err, r.window.owner.release())
-		}
+	c := r.c
+	if r.leadersMayWrite {
+		r.stopLeaders()
 	}
-	for _, t := range append(r.teams, r.local.team) {
-		if t.Comm != nil {
-			err = errors.Join(err, t.Close())
+	err := c.quiesce()
+	if !c.resources.abandoned {
+		err = errors.Join(err, r.peers.close())
+	}
+	for _, comm := range append(slices.Clone(r.railComms), r.peers.comm) {
+		if comm != nil {
+			err = errors.Join(err, comm.Close())
 		}
 	}
 	return err

@@ -43,7 +43,7 @@ type Device struct {
 	Ordinal         int // among the visible devices
 	Name            string
 	UUID            string // as nvidia-smi prints it
-	Board           string // its PCI address, which the MIG instances of one GPU share
+	PCIAddress      string // the MIG instances of one GPU share it
 	Major, Minor    int    // compute capability
 	Multiprocessors int
 }

@@ -139,7 +139,7 @@ func (l *libcuda) addDevice(ordinal int) error {
 		Ordinal:         ordinal,
 		Name:            C.GoString(&name[0]),
 		UUID:            fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
-		Board:           fmt.Sprintf("%04x:%02x:%02x.0", domain, bus, slot),
+		PCIAddress:      fmt.Sprintf("%04x:%02x:%02x.0", domain, bus, slot),
 		Major:           int(major),
 		Minor:           int(minor),
 		Multiprocessors: int(multiprocessors),

@@ -43,6 +43,9 @@ enum { ncclSuccess = 0, ncclInProgress = 7, ncclUint8 = 1 };
   X(ncclResult_t, ncclAllReduce, \
     (constAddress src, address dst, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream), \
     (src, dst, count, type, op, comm, stream)) \
+  X(ncclResult_t, ncclReduce, \
+    (constAddress src, address dst, size_t count, ncclDataType_t type, ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream), \
+    (src, dst, count, type, op, root, comm, stream)) \
   X(ncclResult_t, ncclReduceScatter, \
     (constAddress src, address dst, size_t count, ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream), \
     (src, dst, count, type, op, comm, stream)) \

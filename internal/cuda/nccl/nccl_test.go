@@ -54,7 +54,6 @@ func realNCCL(t *testing.T, more ...string) func() []string {
 
 func open(t *testing.T) nccl.Library {
 	t.Helper()
-	os.Unsetenv("NCCL_COMM_ID") // it would fix the id
 	lib, err := nccl.Open()
 	if err != nil {
 		t.Fatal(err)
@@ -84,7 +83,7 @@ func TestRealLibrary(t *testing.T) {
 		}
 
 		runtime.LockOSThread()
-		comm, err := lib.Init(first, 0, 1, false)
+		comm, err := lib.Init(t.Context(), first, 0, 1)
 		const unhandledCUDAError = 1
 		if e, ok := errors.AsType[*nccl.Error](err); comm != nil || !ok || e.Code != unhandledCUDAError || e.Detail == "" {
 			t.Errorf("Init with no GPU: got %v, %v; want a CUDA error with its cause", comm, err)
@@ -115,7 +114,7 @@ func TestRealLibraryLogSurvivesAPipe(t *testing.T) {
 
 func TestOldLibraryIsRefused(t *testing.T) {
 	cudatest.InChild(t, func() []string { return append(cudatest.Env(t), "DOUBLE_NCCL_VERSION=2708") }, func() {
-		if _, err := nccl.Open(); err == nil || !strings.Contains(err.Error(), "2.7.8; upgrade NCCL to 2.18.0") {
+		if _, err := nccl.Open(); err == nil || !strings.Contains(err.Error(), "2.7.8; install NCCL 2.18.5") {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -81,12 +81,16 @@ template <class To, class From, class Length> __device__ void copyUnits(int chun
   }
 }
 
+// One chunk in the windows of some ranks.
+struct Read { int32_t first, ranks, chunk; };
+
 struct CollectiveArgs {
   Status *status;
   uint64_t signature, half; // half is the bytes of data that a launch may use
   int32_t rank, ranks;
   Op op;
-  int32_t staged, reduced, twoPasses, gatheredFrom, gathered, gatheredChunk;
+  int32_t staged, twoPasses;
+  Read reduce, gather;
   uint64_t chunk, total, stride;
   const char *src;
   char *dst;
@@ -128,16 +132,16 @@ template <class T> __device__ void collective(const CollectiveArgs &args) {
     copyUnits(args.staged, 0, [&](int c) { return inWindow(args.rank, c); }, [&](int c) { return args.src + c * args.stride + at; }, length);
   if (!barrier(args, 2 * launch)) return;
 
-  for (at = first; args.reduced >= 0 && length(args.reduced); at += step) {
-    const uint4 result = reduceUnit<T>(args.op, args.ranks, [&](int rank) { return load<uint4>(inWindow(rank, args.reduced)); });
-    storeUnit(args.twoPasses ? inWindow(args.rank, args.reduced) : args.dst + at, result, length(args.reduced));
+  for (at = first; args.reduce.ranks && length(args.reduce.chunk); at += step) {
+    const uint4 result = reduceUnit<T>(args.op, args.reduce.ranks, [&](int i) { return load<uint4>(inWindow(args.reduce.first + i, args.reduce.chunk)); });
+    storeUnit(args.twoPasses ? inWindow(args.rank, args.reduce.chunk) : args.dst + at, result, length(args.reduce.chunk));
   }
   if (args.twoPasses && !barrier(args, 2 * launch + 1)) return;
 
   // Each rank starts at its own chunk, so that the ranks read from different GPUs.
   for (at = first; at < args.chunk; at += step)
-    copyUnits(args.gathered, args.rank < args.gathered ? args.rank : 0, [&](int c) { return args.dst + c * args.stride + at; },
-              [&](int c) { return inWindow(args.gatheredFrom + c, args.twoPasses ? c : args.gatheredChunk); }, length);
+    copyUnits(args.gather.ranks, args.rank < args.gather.ranks ? args.rank : 0, [&](int c) { return args.dst + c * args.stride + at; },
+              [&](int c) { return inWindow(args.gather.first + c, args.twoPasses ? c : args.gather.chunk); }, length);
 }
 
 #define RING_KERNELS(name, T) \
@@ -147,7 +151,8 @@ EACH_TYPE(RING_KERNELS)
 
 // One direction of a transfer.
 struct Direction {
-  char *buffer, *peerWindow;
+  char *buffer;
+  char *peerWindow; // null if the direction is not used
   char *slots; // those of the sender's channels to the receiver
   uint64_t size, signature;
   int32_t peer;
@@ -164,14 +169,15 @@ struct TransferArgs {
 // Sends, receives, or does both at once. Each channel of each direction has a block.
 WAITING_KERNEL(transfer, TransferArgs) {
   const int c = blockIdx.x % args.channels;
-  const bool sends = blockIdx.x < unsigned(args.channels) && args.directions[0].size;
+  const bool sends = blockIdx.x < unsigned(args.channels) && args.directions[0].peerWindow;
   const Direction &d = args.directions[!sends];
   Header *own = header(args.window);
   Channel *mine = &own->channels[d.peer][c], *theirs = &header(d.peerWindow)->channels[args.rank][c];
   uint64_t *counter = sends ? &mine->sent : &mine->received, pieces = peek(counter);
   if (!syncBlock(!peek(&own->stopped))) return;
 
-  for (uint64_t start = c * args.slotBytes; start < d.size; start += args.channels * args.slotBytes, pieces++) {
+  // An empty message takes a piece too, so that its signature is compared.
+  for (uint64_t start = c * args.slotBytes; start < d.size || start == 0; start += args.channels * args.slotBytes, pieces++) {
     bool ok = true;
     if (threadIdx.x == 0 && !sends) ok = await(&mine->posted[pieces % 2], pieces + 1, d.signature, d.peer, own, args.status);
     if (threadIdx.x == 0 && sends && pieces >= 2) ok = await(&mine->consumed, pieces - 1, 0, d.peer, own, args.status);

@@ -27,6 +27,9 @@ type Status struct {
 // Abort ends every kernel's wait, now and later.
 func (s *Status) Abort() { s.aborted.Store(1) }
 
+// Aborted reports whether Abort has been called.
+func (s *Status) Aborted() bool { return s.aborted.Load() != 0 }
+
 // Mismatch returns the index of a peer whose signature a kernel found to differ.
 func (s *Status) Mismatch() (peer int, found bool) {
 	peer = int(s.mismatched.Load()) - 1
@@ -67,10 +70,10 @@ func (l *Launcher) Connect(w Windows) { l.windows = w }
 // A Collective is one launch on every rank. It has up to three phases:
 //
 //  1. The rank stages chunks of Src in its window, and meets the others.
-//  2. It reduces one chunk of all windows into Dst. With TwoPasses the result goes back
-//     into its window, and the ranks meet again.
-//  3. It gathers a chunk from each of some windows into Dst: with TwoPasses the one that
-//     the window's rank has reduced, and otherwise GatheredChunk.
+//  2. It reduces what Reduce names into Dst. With TwoPasses the result goes back into
+//     that chunk of its own window, and the ranks meet again.
+//  3. It gathers what Gather names into the chunks of Dst. With TwoPasses it takes from each
+//     window the chunk that its rank has reduced.
 type Collective struct {
 	Signature uint64 // ranks whose signatures differ fail
 	Type      reduce.Type
@@ -81,23 +84,26 @@ type Collective struct {
 	Total  int // the bytes of all chunks, which may cut the last ones short
 	Stride int // between the chunks of Src, and of Dst
 
-	Staged                 int // chunks
-	Reduced                int // the chunk, or -1
-	TwoPasses              bool
-	GatheredFrom, Gathered int // the first rank, and how many
-	GatheredChunk          int
+	Staged         int // chunks
+	TwoPasses      bool
+	Reduce, Gather Read
 }
+
+// A Read names one chunk in the windows of some ranks. The zero Read names nothing.
+type Read struct{ First, Ranks, Chunk int }
+
+func (r Read) args() [3]int32 { return [3]int32{int32(r.First), int32(r.Ranks), int32(r.Chunk)} }
 
 // collectiveArgs is CollectiveArgs in ring.cu.
 type collectiveArgs struct {
-	status                                driver.Ptr
-	signature, half                       uint64
-	rank, ranks, op                       int32
-	staged, reduced, twoPasses            int32
-	gatheredFrom, gathered, gatheredChunk int32
-	chunk, total, stride                  uint64
-	src, dst                              driver.Ptr
-	windows                               [MaxRanks]driver.Ptr
+	status               driver.Ptr
+	signature, half      uint64
+	rank, ranks, op      int32
+	staged, twoPasses    int32
+	reduce, gather       [3]int32
+	chunk, total, stride uint64
+	src, dst             driver.Ptr
+	windows              [MaxRanks]driver.Ptr
 }
 
 // Collective enqueues c.
@@ -106,8 +112,7 @@ func (l *Launcher) Collective(c *Collective) error {
 	args := collectiveArgs{
 		status: w.Status, signature: c.Signature % (1 << signatureBits), half: uint64(w.Half),
 		rank: int32(w.Rank), ranks: int32(len(w.Bases)), op: int32(c.Op),
-		staged: int32(c.Staged), reduced: int32(c.Reduced),
-		gatheredFrom: int32(c.GatheredFrom), gathered: int32(c.Gathered), gatheredChunk: int32(c.GatheredChunk),
+		staged: int32(c.Staged), reduce: c.Reduce.args(), gather: c.Gather.args(),
 		chunk: uint64(c.Chunk), total: uint64(c.Total), stride: uint64(c.Stride), src: c.Src, dst: c.Dst,
 	}
 	if c.TwoPasses {
@@ -120,10 +125,10 @@ func (l *Launcher) Collective(c *Collective) error {
 
 // Barrier enqueues a wait until every rank's stream has come to its own.
 func (l *Launcher) Barrier(signature uint64) error {
-	return l.Collective(&Collective{Signature: signature, Reduced: -1})
+	return l.Collective(&Collective{Signature: signature})
 }
 
-// A Message is one direction of a transfer. One of no bytes is left out.
+// A Message is one direction of a transfer.
 type Message struct {
 	Signature uint64
 	Buffer    driver.Ptr
@@ -146,24 +151,23 @@ type transferArgs struct {
 	directions     [2]direction
 }
 
-// Transfer enqueues a send and a receive, neither of which waits for the other.
-func (l *Launcher) Transfer(out, in Message) error {
+// Transfer enqueues a send and a receive, neither of which waits for the other. Either may be nil.
+func (l *Launcher) Transfer(out, in *Message) error {
 	w := &l.windows
 	channels, blocks := max(1, min(w.Blocks/2, maxChannels)), 0
 	args := transferArgs{status: w.Status, window: w.Bases[w.Rank], slotBytes: uint64(w.Slot), rank: int32(w.Rank), channels: int32(channels)}
-	add := func(d *direction, m Message, sender, receiver int) {
-		if m.Size > 0 {
-			blocks += channels
-			*d = direction{
-				buffer: m.Buffer, peerWindow: w.Bases[m.Peer], slots: w.Bases[sender].Add(WindowBytes(receiver, w.Half, w.Slot)),
-				size: uint64(m.Size), signature: m.Signature % (1 << signatureBits), peer: int32(m.Peer),
-			}
+	describe := func(m *Message, sender, receiver int) direction {
+		blocks += channels
+		return direction{
+			buffer: m.Buffer, peerWindow: w.Bases[m.Peer], slots: w.Bases[sender].Add(WindowBytes(receiver, w.Half, w.Slot)),
+			size: uint64(m.Size), signature: m.Signature % (1 << signatureBits), peer: int32(m.Peer),
 		}
 	}
-	add(&args.directions[0], out, w.Rank, out.Peer)
-	add(&args.directions[1], in, in.Peer, w.Rank)
-	if blocks == 0 {
-		return nil
+	if out != nil {
+		args.directions[0] = describe(out, w.Rank, out.Peer)
+	}
+	if in != nil {
+		args.directions[1] = describe(in, in.Peer, w.Rank)
 	}
 	return launch(l, l.transfer, blocks, threadsPerBlock, &args)
 }

@@ -24,6 +24,7 @@ type Control struct {
 	ToHost, ToDevice, OnDevice, FromPeers atomic.Int64
 
 	Launches, Copies, Records, NCCLCalls atomic.Int64 // enqueued
+	NCCLSteps                            atomic.Int64 // NCCL calls that have begun to run
 	AllocationCalls                      atomic.Int64 // for memory and events
 	Waits                                atomic.Int64 // queries and synchronisations
 

@@ -62,6 +62,12 @@ func Env(t testing.TB) []string {
 	return []string{"LD_LIBRARY_PATH=" + filepath.Join(dir, "cuda") + ":" + filepath.Join(dir, "nccl"), "DOUBLE_DIR=" + messages}
 }
 
+// NCCL returns the file of the double for libnccl.
+func NCCL(t testing.TB) string {
+	t.Helper()
+	return filepath.Join(build(t), "nccl", "libnccl.so.2")
+}
+
 // Unloadable returns a variable, to follow [Env], under which the named library
 // fails to load even if the machine has a real one.
 func Unloadable(t testing.TB, library string) string {
@@ -93,7 +99,14 @@ func Child(t testing.TB, env ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), limit+10*time.Second)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, os.Args[0], "-test.v", "-test.run="+pattern, "-test.timeout="+limit.String())
-	cmd.Env = append(append(os.Environ(), childVar+"=1", "GORACE=atexit_sleep_ms=0"), env...)
+	if testing.Short() {
+		cmd.Args = append(cmd.Args, "-test.short")
+	}
+	cmd.Env = append(os.Environ(), childVar+"=1", "GORACE=atexit_sleep_ms=0")
+	if !OnHardware() { // the search for libnccl must not find the machine's own
+		cmd.Env = append(cmd.Env, "PATH=", "PYTHONPATH=", "VIRTUAL_ENV=", "CONDA_PREFIX=", "CUDA_HOME=", "CUDA_PATH=", "CUDA_VISIBLE_DEVICES=")
+	}
+	cmd.Env = append(cmd.Env, env...)
 	out, err := cmd.CombinedOutput()
 	if bytes.Contains(out, []byte("CUDA VIOLATION")) {
 		t.Errorf("a library was misused:\n%s", out)

@@ -1,8 +1,9 @@
 // The test driver's devices and contexts.
 //
-//   DOUBLE_DEVICES  how many GPUs are visible (1)
+//   DOUBLE_DEVICES  how many GPUs are visible (1), unless CUDA_VISIBLE_DEVICES is 0
 //   DOUBLE_MIG      how many of them are instances of one board (1)
 //   DOUBLE_HOST     the host that the process pretends to be on (0)
+//   DOUBLE_UUID     a byte of the GPUs' UUIDs, to hide that processes share them
 //   DOUBLE_CONTROL  the file that holds the Control page
 
 #include <fcntl.h>
@@ -70,6 +71,8 @@ CUresult cuInit(unsigned flags) {
   }
   devices = setting("DOUBLE_DEVICES", 1);
   if (devices > maxDevices) abort();
+  const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+  if (devices && visible && !strcmp(visible, "0")) devices = 1;
   return devices ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
@@ -104,7 +107,7 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
 }
 
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
-  *uuid = (CUuuid){.bytes = {[0] = setting("DOUBLE_HOST", 0), [15] = device}};
+  *uuid = (CUuuid){.bytes = {[0] = setting("DOUBLE_HOST", 0), [1] = setting("DOUBLE_UUID", 0), [15] = device}};
   return checkDevice(device);
 }
 

@@ -6,9 +6,9 @@
 //   DOUBLE_DIR           where to make the directories
 //   DOUBLE_NCCL_VERSION  the version to claim
 //   DOUBLE_NCCL_FAIL     1 fails initialisation; 2 fails in the background after the
-//                        first call; 3 never finishes initialisation
-//   DOUBLE_NCCL_CONNECT  1 holds the first call until all ranks have made one, as the
-//                        real one does while it connects them
+//                        next call; 3 never finishes initialisation
+//   DOUBLE_NCCL_CONNECT  1 holds the first call of a kind until all ranks have made one,
+//                        as the real one does while it connects them
 
 #include <nccl.h>
 #include <pthread.h>
@@ -46,7 +46,7 @@ typedef struct {
 struct ncclComm {
   ncclUniqueId id;
   int rank, size, polls;
-  bool blocking, joined, connected, aborted, busy;
+  bool blocking, joined, aborted, busy;
   ncclResult_t state;
   CUcontext context;
   pthread_t thread; // of the latest call
@@ -109,6 +109,7 @@ static bool runCall(void *arg) {
     if (m.used) post(comm, c->kind, comm->sent[peer]++, peer, comm->aborted ? garbage : reach(m.ptr, m.size), m.size);
     free(garbage);
   }
+  control->ncclSteps += !c->sent;
   c->sent = true;
   if (comm->aborted) return true;
   if (comm->state == ncclSystemError) return false;
@@ -153,7 +154,7 @@ static ncclResult_t progress(ncclComm_t comm) {
   if (comm->aborted) return ncclInternalError;
   if (comm->state != ncclInProgress) return comm->state;
   if (!comm->joined) return comm->state = join(comm);
-  if (setting("DOUBLE_NCCL_CONNECT", 0) && !allArrived(comm, "connect", 0)) return ncclInProgress;
+  if (setting("DOUBLE_NCCL_CONNECT", 0) && !allArrived(comm, comm->pending.kind, 0)) return ncclInProgress;
   if (enqueue(comm->pending.stream, runCall, &comm->pending, sizeof(Call), true)) return comm->state = ncclUnhandledCudaError;
   if (setting("DOUBLE_NCCL_FAIL", 0) == 2) return lastError = "the network card is gone", comm->state = ncclSystemError, ncclSuccess;
   return comm->state = ncclSuccess;
@@ -184,9 +185,8 @@ static ncclResult_t submit(Call call) {
     for (int peer = 0; peer < comm->size; peer++) {
       Message out = call.out[peer], in = call.in[peer];
       if ((out.used && !resolve(out.ptr, out.size)) || (in.used && !resolve(call.reduceTo ? call.reduceTo : in.ptr, in.size))) return ncclInvalidArgument;
-      if (!comm->connected) post(comm, "connect", 0, peer, "", 0);
+      if (setting("DOUBLE_NCCL_CONNECT", 0)) post(comm, call.kind, 0, peer, "", 0);
     }
-    comm->connected = true;
     comm->pending = call;
     comm->state = ncclInProgress;
     comm->polls = 0;
