@@ -8,6 +8,7 @@ import (
 
 	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/launcher/address"
+	"github.com/clusterenv/sdk/internal/launcher/layout"
 	"github.com/clusterenv/sdk/internal/launcher/marker"
 	"github.com/clusterenv/sdk/internal/launcher/process"
 	"github.com/clusterenv/sdk/internal/settings"
@@ -58,7 +59,9 @@ type exports struct {
 }
 
 func newExports(info ClusterInfo, base []string) *exports {
-	e := &exports{info: withUnknowns(info), base: process.Parse(base), vars: map[string]string{}, jobOnly: map[string]string{}}
+	info.LocalRank, info.LocalSize = layout.OrUnknown(info.LocalRank, info.LocalSize)
+	info.NodeRank, info.NumNodes = layout.OrUnknown(info.NodeRank, info.NumNodes)
+	e := &exports{info: info, base: process.Parse(base), vars: map[string]string{}, jobOnly: map[string]string{}}
 	if info.Validate() != nil {
 		return e
 	}
@@ -80,21 +83,6 @@ func newExports(info ClusterInfo, base []string) *exports {
 	}
 	e.addMarker()
 	return e
-}
-
-// withUnknowns takes a size that was left zero for one that is not known.
-func withUnknowns(info ClusterInfo) ClusterInfo {
-	if info.LocalSize == 0 {
-		if info.LocalSize = Unknown; info.LocalRank == 0 {
-			info.LocalRank = Unknown
-		}
-	}
-	if info.NumNodes == 0 {
-		if info.NumNodes = Unknown; info.NodeRank == 0 {
-			info.NodeRank = Unknown
-		}
-	}
-	return info
 }
 
 func (e *exports) list() (list []string) {

@@ -158,3 +158,24 @@ func ExampleEnviron() {
 	}
 	// Output: rank 0 of 1
 }
+
+// With no ancestors to go by, as in a container, the launcher's own id shows that the job is new.
+func TestAJobThatAJobStartsIsNew(t *testing.T) {
+	first := strings.Fields(slurmStep + " SLURM_STEP_NODELIST=192.0.2.[1-2] SLURMD_NODENAME=192.0.2.2 CLUSTERENV_COORDINATOR=192.0.2.1 CLUSTERENV_JOB_ID=first MASTER_PORT=1234 CUDA_VISIBLE_DEVICES=0,1")
+	info, err := clusterenv.Detect(clusterenv.WithEnviron(first))
+	if err != nil {
+		t.Fatal(err)
+	}
+	second := sys.MergeEnv(clusterenv.Environ(info, first),
+		"SLURM_JOB_ID=9", "SLURM_PROCID=2", "SLURM_LOCALID=0", "SLURM_STEP_NODELIST=192.0.2.[5-6]", "SLURMD_NODENAME=192.0.2.6")
+	info, err = clusterenv.Detect(clusterenv.WithEnviron(second))
+	if got := fmt.Sprintln(info.JobID, info.Rank, info.Coordinator(), err); got != "slurm-9.0 2 192.0.2.5:1234 <nil>\n" {
+		t.Errorf("the second job is %s", got)
+	}
+	env := clusterenv.Environ(info, second)
+	for name, want := range map[string]string{"JAX_LOCAL_DEVICE_IDS": "0", "MASTER_ADDR": "192.0.2.5", "CLUSTERENV_COORDINATOR": "", "CLUSTERENV_JOB_ID": ""} {
+		if got := sys.Getenv(env, name); got != want {
+			t.Errorf("%s is %q, want %q", name, got, want)
+		}
+	}
+}

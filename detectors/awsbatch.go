@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/clusterenv/sdk/internal/launcher/address"
 	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
@@ -22,47 +23,47 @@ const (
 
 // awsBatchLauncher reads what AWS Batch gives each node of a multi-node parallel job.
 func awsBatchLauncher() launcher {
-	return launcher{name: "awsbatch", marks: []string{batchIndexVar, batchNodesVar}, detect: detectAWSBatch}
+	return launcher{name: "awsbatch", signature: []string{batchIndexVar, batchNodesVar}, detect: detectAWSBatch}
 }
 
-func detectAWSBatch(_ context.Context, c *claim) error {
-	c.readWorld(batchIndexVar, batchNodesVar)
-	index, main := c.Rank, c.index(batchMainIndexVar, c.WorldSize)
+func detectAWSBatch(_ context.Context, d *detection) error {
+	d.readWorld(batchIndexVar, batchNodesVar)
+	index, main := d.Rank, d.index(batchMainIndexVar, d.WorldSize)
 	// Only the main node's address is known, so it is rank 0 whatever its index.
 	switch {
 	case index == Unknown || main == Unknown:
 		return nil
 	case index == main:
-		c.Rank = 0
+		d.Rank = 0
 	case index < main:
-		c.Rank++
+		d.Rank++
 	}
 	if main != 0 {
-		c.source(batchIndexVar+", with the main node moved to the front", fieldRank)
+		d.source(batchIndexVar+", with the main node moved to the front", fieldRank)
 	}
-	c.onePerNode()
+	d.onePerNode()
 
-	if job, _, _ := strings.Cut(c.env.Get(batchJobVar), "#"); job != "" {
-		c.JobID = c.Launcher + "-" + job + "-" + cmp.Or(c.env.Get(batchAttemptVar), "1")
-		c.source(batchJobVar+" and "+batchAttemptVar, fieldJobID)
+	if job, _, _ := strings.Cut(d.env.Get(batchJobVar), "#"); job != "" {
+		d.JobID = d.Launcher + "-" + job + "-" + cmp.Or(d.env.Get(batchAttemptVar), "1")
+		d.source(batchJobVar+" and "+batchAttemptVar, fieldJobID)
 	}
 
-	c.readCoordinator(batchMainAddrVar)
+	d.readCoordinator(batchMainAddrVar)
 	switch {
-	case c.CoordinatorAddr != "" || c.WorldSize == 1:
+	case d.CoordinatorAddr != "" || d.WorldSize == 1:
 	case index != main:
-		if !c.userNamesCoordinator() {
-			c.text(batchMainAddrVar)
+		if !userNamesCoordinator(d.env) {
+			d.text(batchMainAddrVar)
 		}
 	default:
 		var addrs []net.Addr
-		if c.env.source().Live() || !c.env.Offline() { // not in a replay of another host's variables
+		if d.env.source().Live() || !d.env.Offline() { // not in a replay of another host's variables
 			addrs, _ = net.InterfaceAddrs()
 		}
-		c.CoordinatorAddr = ownEC2Addr(c.env.Hostname(), addrs)
-		c.source("this node's private address", fieldCoordinator)
-		if c.CoordinatorAddr == "" && !c.userNamesCoordinator() && !c.env.Offline() {
-			c.failf("cannot tell which address of the main node the others were given: set %s to it on this node", process.CoordinatorVar)
+		d.CoordinatorAddr = ownEC2Addr(d.env.Hostname(), addrs)
+		d.source("this node's private address", fieldCoordinator)
+		if d.CoordinatorAddr == "" && !userNamesCoordinator(d.env) && !d.env.Offline() {
+			d.failf("cannot tell which address of the main node the others were given: set %s to it on this node", process.CoordinatorVar)
 		}
 	}
 	return nil
@@ -78,7 +79,7 @@ func ownEC2Addr(hostname string, addrs []net.Addr) string {
 			routable = append(routable, ip.IP.String())
 		}
 	}
-	named := strings.ReplaceAll(strings.TrimPrefix(firstLabel(hostname), "ip-"), "-", ".")
+	named := strings.ReplaceAll(strings.TrimPrefix(address.FirstLabel(hostname), "ip-"), "-", ".")
 	if _, err := netip.ParseAddr(named); err == nil && (routable == nil || slices.Contains(routable, named)) {
 		return named
 	}

@@ -3,36 +3,35 @@ package detectors
 import "context"
 
 const (
-	azureRunVar      = "AZUREML_RUN_ID"
-	azureNodeRankVar = "NODE_RANK"
-	azureMasterVar   = "AZ_BATCH_MASTER_NODE" // host:port, where the port is Azure Batch's own
+	azureRunVar    = "AZUREML_RUN_ID"
+	azureMasterVar = "AZ_BATCH_MASTER_NODE" // host:port, where the port is Azure Batch's own
 )
 
 // azureMLLauncher reads AzureML's PyTorch and TensorFlow distributions. Its MPI
 // distribution runs a real mpirun, which has a detector of its own.
 func azureMLLauncher() launcher {
-	return launcher{name: "azureml", marks: []string{azureRunVar, "AZUREML_EXPERIMENT_ID"}, detect: detectAzureML}
+	return launcher{name: "azureml", signature: []string{azureRunVar, "AZUREML_EXPERIMENT_ID"}, detect: detectAzureML}
 }
 
-func detectAzureML(ctx context.Context, c *claim) error {
+func detectAzureML(ctx context.Context, d *detection) error {
 	switch {
-	case c.env.has(rankVar):
-		if err := detectPlain(ctx, c); err != nil {
+	case d.env.has(rankVar):
+		if err := detectPlain(ctx, d); err != nil {
 			return err
 		}
-	case c.env.has(tfConfigVar):
-		c.readClusterSpec(tfConfigVar)
-	case c.env.has(azureNodeRankVar) && c.env.has(worldSizeVar) && !c.perProcessLauncherSeen():
+	case isDistributed(d.env.Get(tfConfigVar)):
+		readClusterSpec(d, tfConfigVar)
+	case d.env.has(nodeRankVar) && d.env.has(worldSizeVar) && !perProcessLauncherSeen(d.env):
 		// A launch per node, in which AzureML leaves RANK to the program.
-		c.readWorld(azureNodeRankVar, worldSizeVar)
-		c.onePerNode()
+		d.readWorld(nodeRankVar, worldSizeVar)
+		d.onePerNode()
 	default:
 		return ErrNotPresent
 	}
-	if c.CoordinatorAddr == "" && c.env.has(azureMasterVar) {
-		c.CoordinatorAddr, _ = c.address(azureMasterVar)
-		c.source(azureMasterVar, fieldCoordinator)
+	if d.CoordinatorAddr == "" && d.env.has(azureMasterVar) {
+		d.CoordinatorAddr, _ = d.hostPort(azureMasterVar)
+		d.source(azureMasterVar, fieldCoordinator)
 	}
-	c.joinJobID(azureRunVar, masterPortVar)
+	d.joinJobID(azureRunVar, masterPortVar)
 	return nil
 }

@@ -122,3 +122,16 @@ var fluxCases = []platformCase{
 	{name: "the batch script", vars: platformVars("FLUX_URI=local:///run/flux/local"), want: platformAlone},
 	{name: "every fault at once", vars: platformVars("FLUX_TASK_RANK=1 FLUX_JOB_NNODES=two"), errs: []string{"FLUX_JOB_SIZE", "FLUX_JOB_NNODES"}},
 }
+
+func TestOtherLaunchers(t *testing.T) {
+	const horovod = "HOROVOD_RANK=2 HOROVOD_SIZE=3 HOROVOD_LOCAL_RANK=0 HOROVOD_GLOO_RENDEZVOUS_ADDR=10.0.0.1 HOROVOD_GLOO_RENDEZVOUS_PORT=5 "
+	runPlatformCases(t, []platformCase{
+		{name: "Horovod", vars: platformVars(horovod + "HOROVOD_LOCAL_SIZE=1"), want: "horovod 2/3 local 0/1 node ?/?", job: "horovod-5-10.0.0.1"},
+		{name: "HTCondor", vars: platformVars("_CONDOR_PROCNO=1 _CONDOR_NPROCS=2 MASTER_ADDR=a"), want: "htcondor 1/2 local ?/? node ?/? a"},
+		{name: "HTCondor's ordinary job", vars: platformVars("_CONDOR_PROCNO=0 _CONDOR_NPROCS=1"), want: platformAlone},
+		{name: "aprun", vars: platformVars("ALPS_APP_PE=1 ALPS_APP_ID=9 WORLD_SIZE=2 MASTER_ADDR=a"), want: "aprun 1/2 local ?/? node ?/? a", job: "aprun-9"},
+		{name: "aprun with no size", vars: platformVars("ALPS_APP_PE=1"), errs: []string{"WORLD_SIZE", "CLUSTERENV_LAUNCHER=mpi"}},
+		{name: "Slurm on a Cray", vars: platformVars(slurmTask + "ALPS_APP_PE=3"), want: slurmPlace + "cn01"},
+		{name: "Grid Engine's script", vars: platformVars("PE_HOSTFILE=/h NHOSTS=3"), want: platformAlone, warning: "put mpirun before"},
+	})
+}

@@ -28,50 +28,53 @@ func Detect(ctx context.Context, env Env, custom ...Detector) (ClusterInfo, erro
 	if badSettings != nil {
 		env = env.WithOffline() // only to list the launcher's bad variables as well
 	} else {
-		// The grace lets a meeting that times out say who was missing.
+		// The grace lets an exchange that times out say who was missing.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, set.Timeout+min(set.Timeout, timeoutGrace))
 		defer cancel()
 	}
-	c, err := choose(ctx, env, custom)
+	d, err := choose(ctx, env, custom)
 	if err == nil {
-		if err = c.complete(ctx, set); err != nil {
-			err = fmt.Errorf("%s: %w", c.Launcher, err)
+		if d.env.source().Hidden[settings.RendezvousVar] {
+			set, _ = settings.Load(d.env.source().Variable, d.env.source().Overrides) // it only has less to refuse
+		}
+		if err = complete(ctx, d, set); err != nil {
+			err = fmt.Errorf("%s: %w", d.Launcher, err)
 		}
 	}
 	if err = errors.Join(badSettings, err); err != nil {
 		return ClusterInfo{}, fmt.Errorf("detect: %w", err)
 	}
-	c.report(ctx, set)
-	return c.ClusterInfo, nil
+	report(ctx, d, set)
+	return d.ClusterInfo, nil
 }
 
-// choose returns the claim of the launcher that started this process. The
-// claim may hold errors.
-func choose(ctx context.Context, env Env, custom []Detector) (*claim, error) {
+// choose returns what the launcher that started this process says. That may hold errors.
+func choose(ctx context.Context, env Env, custom []Detector) (*detection, error) {
 	var own []launcher
-	for _, d := range custom {
-		own = append(own, adapt(d))
+	for _, detector := range custom {
+		own = append(own, adapt(detector))
 	}
 	nest := nesting(env, launchers())
+	inherited := inheritanceOf(env, nest)
 	if name := env.Get(process.LauncherVar); name != "" && !strings.EqualFold(name, "auto") {
-		c, err := force(ctx, env, name, append(own, launchers()...))
+		d, err := force(ctx, inherited.viewFor(env, strings.ToLower(name), false), name, append(own, launchers()...))
 		if err == nil {
-			c.passOver(ctx, nest, nil, env.label(process.LauncherVar)+" names another")
+			passOver(ctx, d, nest, nil, env.label(process.LauncherVar)+" names another")
 		}
-		return c, err
+		return d, err
 	}
 	for _, l := range own {
-		if c, err := l.read(ctx, env); !errors.Is(err, ErrNotPresent) {
-			c.passOver(ctx, nest, nil, "a custom detector comes first")
-			return c, nil
+		if d, err := l.read(ctx, inherited.viewFor(env, l.name, false)); !errors.Is(err, ErrNotPresent) {
+			passOver(ctx, d, nest, nil, "a custom detector comes first")
+			return d, nil
 		}
 	}
-	return innermost(ctx, env, nest), nil
+	return innermost(ctx, env, nest, inherited), nil
 }
 
 // force runs the detector that the user named.
-func force(ctx context.Context, env Env, name string, all []launcher) (*claim, error) {
+func force(ctx context.Context, env Env, name string, all []launcher) (*detection, error) {
 	var names []string
 	for _, l := range all {
 		if !strings.EqualFold(l.name, name) {
@@ -80,8 +83,8 @@ func force(ctx context.Context, env Env, name string, all []launcher) (*claim, e
 			}
 			continue
 		}
-		if c, err := l.read(ctx, env); (len(l.marks) == 0 || l.generic || l.seenIn(env)) && !errors.Is(err, ErrNotPresent) {
-			return c, nil
+		if d, err := l.read(ctx, env); (len(l.signature) == 0 || l.generic || l.seenIn(env)) && !errors.Is(err, ErrNotPresent) {
+			return d, nil
 		}
 	}
 	setting := fmt.Sprintf("%s=%q", env.label(process.LauncherVar), name)
@@ -89,34 +92,34 @@ func force(ctx context.Context, env Env, name string, all []launcher) (*claim, e
 	switch {
 	case i < 0:
 		return nil, fmt.Errorf("%s: want one of %s", setting, strings.Join(names, ", "))
-	case len(all[i].marks) > 0:
-		setting += " (which sets " + strings.Join(all[i].marks, ", ") + ")"
+	case len(all[i].signature) > 0:
+		setting += " (which sets " + strings.Join(all[i].signature, ", ") + ")"
 	}
 	return nil, fmt.Errorf("%s: that launcher did not start this process; launch with it, or unset the variable", setting)
 }
 
 // report gives every known field a source, and logs the result.
-func (c *claim) report(ctx context.Context, set settings.Settings) {
+func report(ctx context.Context, d *detection, set settings.Settings) {
 	for _, f := range []struct {
 		name  string
 		known bool
 	}{
-		{fieldJobID, c.JobID != ""}, {fieldRank, true}, {fieldWorldSize, true},
-		{fieldLocalRank, c.LocalRank != Unknown}, {fieldLocalSize, c.LocalSize != Unknown},
-		{fieldNodeRank, c.NodeRank != Unknown}, {fieldNumNodes, c.NumNodes != Unknown},
-		{fieldCoordinator, c.CoordinatorAddr != ""}, {fieldPort, c.Port != 0},
+		{fieldJobID, d.JobID != ""}, {fieldRank, true}, {fieldWorldSize, true},
+		{fieldLocalRank, d.LocalRank != Unknown}, {fieldLocalSize, d.LocalSize != Unknown},
+		{fieldNodeRank, d.NodeRank != Unknown}, {fieldNumNodes, d.NumNodes != Unknown},
+		{fieldCoordinator, d.CoordinatorAddr != ""}, {fieldPort, d.Port != 0},
 	} {
 		if f.known {
-			c.source(c.sourceOf(f.name), f.name)
+			d.source(d.sourceOf(f.name), f.name)
 		} else {
-			c.source("cannot be told offline", f.name)
+			d.source("cannot be told offline", f.name)
 		}
 	}
-	for _, note := range c.Notes {
+	for _, note := range d.Notes {
 		if note.Kind == NoteWarning {
-			set.Log.WarnContext(ctx, note.Text, "about", note.Subject, "rank", c.Rank)
+			set.Log.WarnContext(ctx, note.Text, "about", note.Subject, "rank", d.Rank)
 		}
 	}
-	set.Log.DebugContext(ctx, "detected", "launcher", c.Launcher, "job", c.JobID,
-		"rank", c.Rank, "world_size", c.WorldSize, "coordinator", c.Coordinator())
+	set.Log.DebugContext(ctx, "detected", "launcher", d.Launcher, "job", d.JobID,
+		"rank", d.Rank, "world_size", d.WorldSize, "coordinator", d.Coordinator())
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/clusterenv/sdk/internal/launcher/process"
@@ -23,7 +24,7 @@ type Detector interface {
 	// Rank and WorldSize are required, and CoordinatorAddr too unless the job
 	// has one node or the user names it. Other fields may be left zero: JobID
 	// and Port are then derived, and if LocalSize or NumNodes is zero the
-	// ranks meet at the coordinator to learn their layout.
+	// ranks exchange at the coordinator to learn their layout.
 	Detect(ctx context.Context, env Env) (ClusterInfo, error)
 }
 
@@ -82,6 +83,14 @@ func (e Env) Offline() bool { return e.source().Offline }
 func (e Env) source() *process.Source { return process.Handle(e).Source() }
 
 func (e Env) has(name string) bool { return e.Get(name) != "" }
+
+// firstSet returns the first of names that is set, or "".
+func (e Env) firstSet(names ...string) string {
+	if i := slices.IndexFunc(names, e.has); i >= 0 {
+		return names[i]
+	}
+	return ""
+}
 
 func (e Env) raw(name string) string {
 	s := e.source()

@@ -15,17 +15,34 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/clusterenv/sdk/internal/launcher/address"
 	"github.com/clusterenv/sdk/internal/launcher/process"
 	"github.com/clusterenv/sdk/internal/settings"
 )
 
 const maxRecord = 4 << 10
 
+// An exchangePlan is what a launcher has to say about the exchange between ranks.
+type exchangePlan struct {
+	// gather, if set, is the launcher's way to exchange records. Without it
+	// the ranks check in at the coordinator.
+	gather func(ctx context.Context, x exchange) ([]member, error)
+	// required asks for an exchange even if this rank knows everything,
+	// because other ranks may not.
+	required bool
+	// keepsLayout says that the local and node ranks stand, whatever an exchange finds.
+	keepsLayout bool
+	// key, if set, identifies the job in the exchange in place of JobID.
+	key string
+	// agreed is set once there has been an exchange, perhaps the launcher's own.
+	agreed *agreement
+}
+
 // A record is what each rank tells the others.
 type record struct {
-	Host   string `json:"h"` // see hostIdentity
-	JobID  string `json:"j,omitempty"`
-	Wishes wishes `json:"w,omitzero"`
+	Host      string    `json:"h"` // see hostIdentity
+	JobID     string    `json:"j,omitempty"`
+	Overrides overrides `json:"w,omitzero"`
 }
 
 // A member is one rank as an exchange shows it.
@@ -35,13 +52,16 @@ type member struct {
 	jobID  string       // set where the launcher names the job only in the exchange
 }
 
-// A meeting is one rank's part in an exchange.
-type meeting struct {
-	key      string // the same on all ranks, even one that has the size wrong
-	host     string // the best name so far for rank 0's host, or ""
-	port     int    // the framework's, to be left free
-	record   []byte
-	settings settings.Settings
+// An exchange is one rank's part in an all-gather of records.
+type exchange struct {
+	ClusterInfo // as the launcher gave it
+	env         Env
+	key         string // the same on all ranks, even one that has the size wrong
+	host        string // the best name so far for rank 0's host, or ""
+	named       string // the host in CLUSTERENV_COORDINATOR, or ""
+	port        int    // the framework's, to be left free
+	record      []byte
+	settings    settings.Settings
 }
 
 // exchanged remembers each exchange, since a second one would need all ranks again.
@@ -53,36 +73,36 @@ type exchangeKey struct {
 }
 
 type exchangeResult struct {
-	turn    chan struct{} // a lock whose waiters can give up
+	lock    chan struct{} // whose waiters can give up
 	members []member
 }
 
-// keyedByUser gives a key to the meeting of a job that its launcher does not
+// keyedByUser gives a key to the exchange of a job that its launcher does not
 // name. The host is no part of it: ranks may spell it differently, and they
-// meet there anyway.
-func (m meeting) keyedByUser(c *claim) meeting {
-	m.key = cmp.Or(m.key, fmt.Sprintf("%s/%s/%d", c.Launcher, c.env.Get(process.JobIDVar), m.port))
-	return m
+// check in there anyway.
+func (x exchange) keyedByUser() exchange {
+	x.key = cmp.Or(x.key, fmt.Sprintf("%s/%s/%d", x.Launcher, x.env.Get(process.JobIDVar), x.port))
+	return x
 }
 
-// exchange learns the layout and rank 0's wishes from the other ranks.
-func (c *claim) exchange(ctx context.Context, set settings.Settings, mine wishes) error {
-	own, err := json.Marshal(record{Host: hostIdentity(c.env), JobID: c.JobID, Wishes: mine})
+// exchangeLayout learns the layout and rank 0's overrides from the other ranks.
+func exchangeLayout(ctx context.Context, d *detection, set settings.Settings, mine overrides) error {
+	own, err := json.Marshal(record{Host: hostIdentity(d.env), JobID: d.JobID, Overrides: mine})
 	if err != nil {
 		return err
 	}
 	if len(own) > maxRecord {
 		return fmt.Errorf("the job's id is too long to exchange; keep %s under %d bytes", process.JobIDVar, maxRecord/4)
 	}
-	m := meeting{
-		key:  cmp.Or(c.meetingKey, c.JobID),
-		host: c.coordinatorFor(mine), port: cmp.Or(mine.Port.Value, c.Port),
+	x := exchange{
+		ClusterInfo: d.ClusterInfo, env: d.env, key: cmp.Or(d.plan.key, d.JobID),
+		host: mine.coordinator(d), port: cmp.Or(mine.Port.Value, d.Port),
 		record: own, settings: set,
 	}
-	if c.gather == nil {
-		m = m.keyedByUser(c)
+	if mine.Host.From != masterAddrVar {
+		x.named = mine.Host.Value
 	}
-	members, err := c.gatherOnce(ctx, m)
+	members, err := x.gatherOnce(ctx, d.plan)
 	if err != nil {
 		return fmt.Errorf("learning the layout from the other ranks, all of which must call Detect: %w", err)
 	}
@@ -92,65 +112,54 @@ func (c *claim) exchange(ctx context.Context, set settings.Settings, mine wishes
 			return fmt.Errorf("rank %d sent a record that this version cannot read; run one version on all ranks: %w", rank, err)
 		}
 	}
-	if !c.ownsLayout {
-		c.adoptLayout(members, records)
+	if !d.plan.keepsLayout {
+		adoptLayout(d, members, records)
 	}
-	c.adoptJobID(members[0].jobID, records)
-	c.agreed = &agreement{own: records[c.Rank].Wishes, root: records[0].Wishes}
+	adoptJobID(d, members[0].jobID, records)
+	d.plan.agreed = &agreement{own: records[d.Rank].Overrides, root: records[0].Overrides}
 	return nil
 }
 
-func (c *claim) gatherOnce(ctx context.Context, m meeting) (members []member, err error) {
-	gather, key := c.gather, exchangeKey{launcher: c.Launcher, job: m.key, rank: c.Rank, size: c.WorldSize}
+func (x exchange) gatherOnce(ctx context.Context, plan exchangePlan) (members []member, err error) {
+	gather, host := plan.gather, ""
 	if gather == nil {
-		gather, key.host = c.meetAtCoordinator, m.host
+		x, host = x.keyedByUser(), x.host
+		gather = func(ctx context.Context, x exchange) ([]member, error) { return x.atCoordinator(ctx) }
 	}
-	if !c.env.source().Live() {
-		return gather(ctx, m) // variables that were handed in may describe a new job each time
+	if !x.env.source().Live() {
+		return gather(ctx, x) // variables that were handed in may describe a new job each time
 	}
-	entry, _ := exchanged.LoadOrStore(key, &exchangeResult{turn: make(chan struct{}, 1)})
+	key := exchangeKey{launcher: x.Launcher, job: x.key, host: host, rank: x.Rank, size: x.WorldSize}
+	entry, _ := exchanged.LoadOrStore(key, &exchangeResult{lock: make(chan struct{}, 1)})
 	result := entry.(*exchangeResult)
 	select {
-	case result.turn <- struct{}{}:
-		defer func() { <-result.turn }()
+	case result.lock <- struct{}{}:
+		defer func() { <-result.lock }()
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
 	if result.members == nil {
-		result.members, err = gather(ctx, m)
+		result.members, err = gather(ctx, x)
 	}
 	return result.members, err
 }
 
-// adoptLayout numbers the nodes by their lowest rank, and each node's ranks in order.
-func (c *claim) adoptLayout(members []member, records []record) {
-	given := c.LocalRank
-	nodes := map[string]bool{}
-	c.LocalSize, c.NodeAddrs = 0, nil
+func adoptLayout(d *detection, members []member, records []record) {
+	given, from := d.LocalRank, d.sourceOf(fieldLocalRank)
+	hosts := make([]string, len(records))
 	for rank, r := range records {
-		here := r.Host == records[c.Rank].Host
-		if !nodes[r.Host] {
-			if here {
-				c.NodeRank = len(nodes)
-			}
-			nodes[r.Host] = true
-			c.NodeAddrs = append(c.NodeAddrs, addrTexts(members[rank].addrs))
-		}
-		if rank == c.Rank {
-			c.LocalRank = c.LocalSize
-		}
-		if here {
-			c.LocalSize++
-		}
+		hosts[rank] = r.Host
 	}
-	c.NumNodes = len(nodes)
-	if given != Unknown && given != c.LocalRank {
-		c.warnLocalRank(given, c.LocalRank)
+	d.NodeAddrs = nil
+	for _, rank := range d.layOut(hosts, "the exchange between ranks") {
+		d.NodeAddrs = append(d.NodeAddrs, addrTexts(members[rank].addrs))
 	}
-	c.source("the exchange between ranks", fieldLocalRank, fieldLocalSize, fieldNodeRank, fieldNumNodes)
-	if c.CoordinatorAddr == "" && c.NumNodes > 1 && len(c.NodeAddrs[0]) > 0 {
-		c.CoordinatorAddr = c.NodeAddrs[0][0]
-		c.source("rank 0's address in the exchange", fieldCoordinator)
+	if given != Unknown && given != d.LocalRank {
+		warnOfLocalRank(d, from, given, d.LocalRank)
+	}
+	if d.CoordinatorAddr == "" && d.NumNodes > 1 && len(d.NodeAddrs[0]) > 0 {
+		d.CoordinatorAddr = d.NodeAddrs[0][0]
+		d.source("rank 0's address in the exchange", fieldCoordinator)
 	}
 }
 
@@ -163,18 +172,18 @@ func addrTexts(addrs []netip.Addr) []string {
 }
 
 // adoptJobID gives all ranks one id, which changes when any rank's does.
-func (c *claim) adoptJobID(fromLauncher string, records []record) {
+func adoptJobID(d *detection, fromLauncher string, records []record) {
 	if fromLauncher != "" {
-		c.JobID = fromLauncher
-		c.source("the launcher, in the exchange", fieldJobID)
+		d.JobID = fromLauncher
+		d.source("the launcher, in the exchange", fieldJobID)
 		return
 	}
 	ids := make([]string, len(records))
 	for rank, r := range records {
 		ids[rank] = r.JobID
 	}
-	if c.JobID = ids[0]; len(slices.Compact(slices.Clone(ids))) > 1 {
-		c.JobID += "-" + strconv.FormatUint(hashText(strings.Join(ids, " ")), 16)
+	if d.JobID = ids[0]; len(slices.Compact(slices.Clone(ids))) > 1 {
+		d.JobID += "-" + strconv.FormatUint(address.Hash(strings.Join(ids, " ")), 16)
 	}
 }
 

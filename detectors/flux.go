@@ -3,9 +3,13 @@ package detectors
 import (
 	"context"
 	"strings"
+
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 const (
+	fluxName = "flux"
+
 	fluxRankVar = "FLUX_TASK_RANK"
 	fluxSizeVar = "FLUX_JOB_SIZE"
 	fluxJobVar  = "FLUX_JOB_ID"
@@ -15,33 +19,33 @@ const (
 // none of these variables, and is a world of one.
 func fluxLauncher() launcher {
 	return launcher{
-		name:      "flux",
-		marks:     []string{fluxRankVar, fluxSizeVar, fluxJobVar},
-		programs:  []string{"flux-shell"},
+		name:      fluxName,
+		signature: []string{fluxRankVar, fluxSizeVar, fluxJobVar},
+		programs:  process.FluxDaemons,
 		transient: true,
 		detect:    detectFlux,
 	}
 }
 
-func detectFlux(ctx context.Context, c *claim) error {
-	if c.firstSet(fluxRankVar, fluxSizeVar) == "" {
+func detectFlux(ctx context.Context, d *detection) error {
+	if d.env.firstSet(fluxRankVar, fluxSizeVar) == "" {
 		return ErrNotPresent
 	}
 	// No variable names any host, so unless the user does, the ranks exchange through Flux's PMI server.
-	byPMI := c.env.has(pmiFDVar) && !c.userNamesCoordinator() &&
-		c.env.Get(pmiRankVar) == c.env.Get(fluxRankVar) && c.env.Get(pmiSizeVar) == c.env.Get(fluxSizeVar)
+	byPMI := d.env.has(pmiFDVar) && !userNamesCoordinator(d.env) &&
+		d.env.Get(pmiRankVar) == d.env.Get(fluxRankVar) && d.env.Get(pmiSizeVar) == d.env.Get(fluxSizeVar)
 	if byPMI {
-		if err := detectPMI(ctx, c); err != nil {
+		if err := detectPMI(ctx, d); err != nil {
 			return err
 		}
 	}
-	c.readWorld(fluxRankVar, fluxSizeVar)
-	c.readLocal("FLUX_TASK_LOCAL_ID", "")
-	c.readNode("", "FLUX_JOB_NNODES")
-	c.mustExchange = byPMI && c.NumNodes != 1
+	d.readWorld(fluxRankVar, fluxSizeVar)
+	d.readLocal("FLUX_TASK_LOCAL_ID", "")
+	d.readNode("", "FLUX_JOB_NNODES")
+	d.plan.required = byPMI && d.NumNodes != 1
 
 	// An id starts with ƒ or with f, as the node's locale allows.
-	c.joinJobID(fluxJobVar)
-	c.JobID = strings.ReplaceAll(c.JobID, "ƒ", "f")
+	d.joinJobID(fluxJobVar)
+	d.JobID = strings.ReplaceAll(d.JobID, "ƒ", "f")
 	return nil
 }

@@ -24,25 +24,22 @@ const (
 	intelJobVar       = "I_MPI_HYDRA_UUID"
 )
 
-// The kernel cuts a program's name to 15 bytes.
-func hydraDaemons() []string { return []string{"hydra_pmi_proxy", "pmi_proxy", "hydra_bstrap_pr"} }
-
 // hydraLauncher reads what the mpiexec of MPICH or Intel MPI gives a rank. It
 // goes by Hydra's own variables, since other launchers set PMI_RANK too.
 func hydraLauncher() launcher {
 	return launcher{
 		name:      pmiName,
-		marks:     []string{hydraLocalRankVar, hydraLocalSizeVar, intelJobVar},
-		programs:  hydraDaemons(),
+		signature: []string{hydraLocalRankVar, hydraLocalSizeVar, intelJobVar},
+		programs:  process.HydraDaemons,
 		transient: true,
-		detect: func(ctx context.Context, c *claim) error {
-			if c.firstSet(pmiRankVar, pmiSizeVar, pmiIDVar, pmiPortVar, pmiFDVar) == "" {
+		detect: func(ctx context.Context, d *detection) error {
+			if d.env.firstSet(pmiRankVar, pmiSizeVar, pmiIDVar, pmiPortVar, pmiFDVar) == "" {
 				return ErrNotPresent
 			}
-			err := detectPMI(ctx, c)
+			err := detectPMI(ctx, d)
 			if err == nil {
-				c.readLocal(hydraLocalRankVar, hydraLocalSizeVar)
-				nameHydraJob(c)
+				d.readLocal(hydraLocalRankVar, hydraLocalSizeVar)
+				nameHydraJob(d)
 			}
 			return err
 		},
@@ -53,38 +50,38 @@ func hydraLauncher() launcher {
 func pmiLauncher() launcher {
 	return launcher{
 		name:      pmiName,
-		marks:     []string{pmiFDVar, pmiPortVar},
+		signature: []string{pmiFDVar, pmiPortVar},
 		transient: true,
 		generic:   true,
-		detect: func(ctx context.Context, c *claim) error {
-			if c.firstSet(pmiFDVar, pmiPortVar) == "" {
+		detect: func(ctx context.Context, d *detection) error {
+			if d.env.firstSet(pmiFDVar, pmiPortVar) == "" {
 				return ErrNotPresent
 			}
-			return detectPMI(ctx, c)
+			return detectPMI(ctx, d)
 		},
 	}
 }
 
-func detectPMI(ctx context.Context, c *claim) error {
+func detectPMI(ctx context.Context, d *detection) error {
 	// An outer job may have left the variables of the other way to connect.
-	if c.env.has(pmiPortVar) && c.env.has(pmiIDVar) && !usableFD(c.env) {
-		return identifyByPort(ctx, c)
+	if d.env.has(pmiPortVar) && d.env.has(pmiIDVar) && !usableFD(d.env) {
+		return identifyByPort(ctx, d)
 	}
-	c.readWorld(pmiRankVar, pmiSizeVar)
+	d.readWorld(pmiRankVar, pmiSizeVar)
 	fd := Unknown
-	if c.env.has(pmiFDVar) {
-		fd = c.number(pmiFDVar, 0, math.MaxInt32)
+	if d.env.has(pmiFDVar) {
+		fd = d.number(pmiFDVar, 0, math.MaxInt32)
 	}
-	c.gather = func(ctx context.Context, m meeting) ([]member, error) {
-		client, err := openPMI(c.env, fd)
+	d.plan.gather = func(ctx context.Context, x exchange) ([]member, error) {
+		client, err := openPMI(d.env, fd)
 		if err == nil {
-			return gatherByFD(ctx, c, m, client)
+			return gatherByFD(ctx, d, x, client)
 		}
-		if m.host == "" && m.settings.RendezvousHost == "" {
+		if x.host == "" && x.settings.RendezvousHost == "" {
 			return nil, fmt.Errorf("%s=%q: %w; have the program in between keep it open (close_fds=False in Python), or set %s to rank 0's host",
-				pmiFDVar, c.env.Get(pmiFDVar), err, process.CoordinatorVar)
+				pmiFDVar, d.env.Get(pmiFDVar), err, process.CoordinatorVar)
 		}
-		return c.meetAtCoordinator(ctx, m.keyedByUser(c))
+		return x.keyedByUser().atCoordinator(ctx)
 	}
 	return nil
 }
@@ -97,8 +94,8 @@ func openPMI(env Env, fd int) (*pmi.Client, error) {
 }
 
 func descriptorIn(env Env) int {
-	c := newClaim(pmiName, env)
-	return c.number(pmiFDVar, 0, math.MaxInt32)
+	r := reader{env: env}
+	return r.number(pmiFDVar, 0, math.MaxInt32)
 }
 
 func usableFD(env Env) bool {
@@ -107,24 +104,24 @@ func usableFD(env Env) bool {
 }
 
 // nameHydraJob finds an id with no word to Hydra, where there is one.
-func nameHydraJob(c *claim) {
-	if id, ok := c.env.Lookup(intelJobVar); ok && c.JobID == "" && !launchedByMPICH(c.env) {
-		c.JobID = "pmi-" + id
-		c.source(intelJobVar, fieldJobID)
+func nameHydraJob(d *detection) {
+	if id, ok := d.env.Lookup(intelJobVar); ok && d.JobID == "" && !launchedByMPICH(d.env) {
+		d.JobID = "pmi-" + id
+		d.source(intelJobVar, fieldJobID)
 	}
-	if c.JobID != "" || c.LocalSize != c.WorldSize {
+	if d.JobID != "" || d.LocalSize != d.WorldSize {
 		return
 	}
 	// One proxy serves all the ranks, and no other job.
-	proxy, ok := c.env.source().Nearest(hydraDaemons()...)
-	if !ok && c.env.source().Live() {
-		proxy, ok = process.Find(pmi.ServerPID(descriptorIn(c.env)))
+	proxy, ok := d.env.source().Nearest(process.HydraDaemons...)
+	if !ok && d.env.source().Live() {
+		proxy, ok = process.Find(pmi.ServerPID(descriptorIn(d.env)))
 	}
 	if ok {
-		c.JobID = fmt.Sprintf("pmi-%s-%d-%s", c.env.Hostname(), proxy.PID, proxy.Started)
-		c.source("the process of Hydra's proxy", fieldJobID)
+		d.JobID = fmt.Sprintf("pmi-%s-%s", d.env.Hostname(), proxy.ID())
+		d.source("the process of Hydra's proxy", fieldJobID)
 	}
-	c.mustExchange = !ok && usableFD(c.env)
+	d.plan.required = !ok && usableFD(d.env)
 }
 
 // launchedByMPICH reports whether Intel's variables are an outer job's. Only

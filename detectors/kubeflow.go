@@ -2,7 +2,6 @@ package detectors
 
 import (
 	"context"
-	"maps"
 	"strings"
 )
 
@@ -15,66 +14,60 @@ const (
 	jaxProcessVar     = "JAX_PROCESS_ID"
 	jaxProcessesVar   = "JAX_NUM_PROCESSES"
 	jaxCoordinatorVar = "JAX_COORDINATOR_ADDRESS"
+
+	jaxJobProcessVar     = "PROCESS_ID"
+	jaxJobProcessesVar   = "NUM_PROCESSES"
+	jaxJobCoordinatorVar = "COORDINATOR_ADDRESS"
 )
 
 // kubeflowLauncher reads the arguments for torchrun that a PyTorchJob or a
 // TrainJob puts in each pod. It goes before the plain variables, because a
 // PyTorchJob's RANK counts pods while its WORLD_SIZE counts their processes.
 func kubeflowLauncher() launcher {
-	return launcher{name: kubernetesName, marks: []string{petNodeRankVar, petNodesVar}, detect: detectKubeflow}
+	return launcher{name: kubernetesName, signature: []string{petNodeRankVar, petNodesVar}, detect: detectKubeflow}
 }
 
-func detectKubeflow(_ context.Context, c *claim) error {
-	if c.perProcessLauncherSeen() || c.env.has(rankVar) && c.env.Get(rankVar) != c.env.Get(petNodeRankVar) {
+func detectKubeflow(_ context.Context, d *detection) error {
+	if perProcessLauncherSeen(d.env) || d.env.has(rankVar) && d.env.Get(rankVar) != d.env.Get(petNodeRankVar) {
 		return ErrNotPresent
 	}
-	least, most, elastic := strings.Cut(c.env.Get(petNodesVar), ":")
+	least, most, elastic := strings.Cut(d.env.Get(petNodesVar), ":")
 	switch {
-	case !c.env.has(petNodeRankVar) && (!c.env.has(inPodVar) || least == "1" && (!elastic || most == "1")):
+	case !d.env.has(petNodeRankVar) && (!d.env.has(inPodVar) || least == "1" && (!elastic || most == "1")):
 		return ErrNotPresent // only a setting for torchrun, or a job of one pod
-	case !c.env.has(petNodeRankVar) && c.firstSet(lwsIndexVar, completionIndexVar) != "":
+	case !d.env.has(petNodeRankVar) && d.env.firstSet(lwsIndexVar, completionIndexVar) != "":
 		return ErrNotPresent // another controller gives the rank
-	case elastic || !c.env.has(petNodeRankVar):
-		c.reject(petNodesVar, "in an elastic job, or one with no master, torchrun gives out the ranks; start this program through torchrun")
+	case elastic || !d.env.has(petNodeRankVar):
+		d.reject(petNodesVar, "in an elastic job, or one with no master, torchrun gives out the ranks; start this program through torchrun")
 		return nil
 	}
-	c.readWorld(petNodeRankVar, petNodesVar)
-	c.onePerNode()
+	d.readWorld(petNodeRankVar, petNodesVar)
+	d.onePerNode()
 
-	c.readCoordinator(petMasterAddrVar)
-	if c.env.has(petMasterPortVar) {
-		c.Port = c.port(petMasterPortVar)
-		c.source(petMasterPortVar, fieldPort)
-	}
-	c.countPodsInWorldSize()
+	d.readCoordinator(petMasterAddrVar)
+	d.readPort(petMasterPortVar)
+	countNodesInWorldSize(d, petNodesVar)
 	return nil
 }
 
-// countPodsInWorldSize makes WORLD_SIZE agree with RANK for the rest of this
-// detection. Otherwise it would pass for the sign of another job, to which
-// MASTER_ADDR belongs.
-func (c *claim) countPodsInWorldSize() {
-	processes, pods := c.env.Get(worldSizeVar), c.env.Get(petNodesVar)
-	if processes == "" || processes == pods {
-		return
-	}
-	c.source(petNodesVar+"; WORLD_SIZE="+processes+" counts the processes that torchrun would start", fieldWorldSize)
-	view := *c.env.source()
-	view.Overrides.Vars = maps.Clone(view.Overrides.Vars)
-	view.Overrides.Set(worldSizeVar, pods)
-	c.env = Env(view.Handle())
+// readJAXJob reads what the training operator's JAXJob sets.
+func readJAXJob(d *detection) {
+	d.readWorld(jaxJobProcessVar, jaxJobProcessesVar)
+	d.onePerNode()
+	d.readCoordinator(jaxJobCoordinatorVar)
+	d.readPort("COORDINATOR_PORT")
 }
 
 // readKubeflowJAX reads a TrainJob of the JAX runtime.
-func (c *claim) readKubeflowJAX() {
-	c.readWorld(jaxProcessVar, jaxProcessesVar)
-	c.onePerNode()
-	c.readCoordinator(jaxCoordinatorVar)
+func readKubeflowJAX(d *detection) {
+	d.readWorld(jaxProcessVar, jaxProcessesVar)
+	d.onePerNode()
+	d.readCoordinator(jaxCoordinatorVar)
 }
 
 // perProcessLauncherSeen reports whether something may have started several
 // processes in this pod. Scripts set the PET_ and JAX_ variables too, so those
 // alone do not show that a process has its node to itself.
-func (c *claim) perProcessLauncherSeen() bool {
-	return c.firstSet(localRankVar, slurmRankVar, ompiRankVar, pmiRankVar, "PMIX_RANK") != ""
+func perProcessLauncherSeen(env Env) bool {
+	return env.firstSet(localRankVar, slurmRankVar, ompiRankVar, pmiRankVar, pmixRankVar) != ""
 }

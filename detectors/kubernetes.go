@@ -2,8 +2,10 @@ package detectors
 
 import (
 	"context"
+	"strconv"
 	"strings"
 
+	"github.com/clusterenv/sdk/internal/launcher/address"
 	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
@@ -27,85 +29,109 @@ const (
 // It never asks the API server. For PyTorchJob, see kubeflowLauncher.
 func kubernetesLauncher() launcher {
 	return launcher{
-		name:   kubernetesName,
-		marks:  []string{lwsIndexVar, lwsSizeVar, jaxProcessVar, tfConfigVar, completionIndexVar},
-		detect: detectKubernetes,
+		name:      kubernetesName,
+		signature: []string{lwsIndexVar, lwsSizeVar, jaxProcessVar, jaxJobProcessVar, tfConfigVar, completionIndexVar},
+		detect:    detectKubernetes,
 	}
 }
 
-func detectKubernetes(_ context.Context, c *claim) error {
-	inPod := c.env.has(inPodVar)
+func detectKubernetes(_ context.Context, d *detection) error {
+	inPod := d.env.has(inPodVar)
 	switch {
-	case c.firstSet(lwsIndexVar, lwsSizeVar) != "":
-		c.readLeaderWorkerSet()
-	case inPod && c.env.has(jaxProcessVar) && !c.perProcessLauncherSeen():
-		c.readKubeflowJAX()
-	case inPod && c.env.has(tfConfigVar):
-		c.readClusterSpec(tfConfigVar)
-	case c.env.has(completionIndexVar):
-		c.readIndexedJob()
+	case d.env.firstSet(lwsIndexVar, lwsSizeVar) != "":
+		readLeaderWorkerSet(d)
+	case inPod && d.env.has(jaxProcessVar) && !perProcessLauncherSeen(d.env):
+		readKubeflowJAX(d)
+	case inPod && d.env.has(jaxJobProcessVar) && d.env.has(jaxJobProcessesVar) && d.env.has(jaxJobCoordinatorVar) && !perProcessLauncherSeen(d.env):
+		readJAXJob(d)
+	case inPod && isDistributed(d.env.Get(tfConfigVar)):
+		readClusterSpec(d, tfConfigVar)
+	case d.env.has(completionIndexVar):
+		readIndexedJob(d)
 	default:
 		return ErrNotPresent
 	}
 	return nil
 }
 
-func (c *claim) readLeaderWorkerSet() {
-	c.readWorld(lwsIndexVar, lwsSizeVar)
-	c.onePerNode()
-	c.readCoordinator(lwsLeaderVar)
-	if c.WorldSize != 1 && !c.userNamesCoordinator() {
-		c.text(lwsLeaderVar)
+func readLeaderWorkerSet(d *detection) {
+	if d.env.has(lwsIndexVar) {
+		d.readWorld(lwsIndexVar, lwsSizeVar)
+	} else {
+		readLeaderWorkerName(d)
+	}
+	d.onePerNode()
+	d.readCoordinator(lwsLeaderVar)
+	if d.WorldSize != 1 && !userNamesCoordinator(d.env) {
+		d.text(lwsLeaderVar)
+	}
+}
+
+// readLeaderWorkerName serves controllers before v0.6, which give no index. They
+// name a worker's pod after the leader's, with the index at the end.
+func readLeaderWorkerName(d *detection) {
+	d.WorldSize = d.count(lwsSizeVar)
+	d.source(lwsSizeVar, fieldWorldSize)
+	d.source("the pod's name", fieldRank)
+	pod, leader := address.FirstLabel(d.env.Hostname()), address.FirstLabel(d.env.Get(lwsLeaderVar))
+	suffix, isWorker := strings.CutPrefix(pod, leader+"-")
+	switch index, err := strconv.Atoi(suffix); {
+	case pod == leader:
+		d.Rank = 0
+	case isWorker && err == nil && index > 0:
+		d.Rank = index
+	default:
+		d.failf("%s is not set, and the pod's name does not show it: use LeaderWorkerSet v0.6.0 or later, or map the label leaderworkerset.sigs.k8s.io/worker-index to it", lwsIndexVar)
 	}
 }
 
 // readIndexedJob serves JobSet too, whose Jobs are indexed.
-func (c *claim) readIndexedJob() {
-	if c.env.has(process.NumNodesVar) {
-		c.WorldSize = c.count(process.NumNodesVar)
-		c.source(c.env.label(process.NumNodesVar), fieldWorldSize)
+func readIndexedJob(d *detection) {
+	if d.env.has(process.NumNodesVar) {
+		d.WorldSize = d.count(process.NumNodesVar)
+		d.source(d.env.label(process.NumNodesVar), fieldWorldSize)
 	} else {
-		c.failf("%s is set, but an Indexed Job does not say how many pods it has: set %s to their number, or %s=local if they work alone",
+		d.failf("%s is set, but an Indexed Job does not say how many pods it has: set %s to their number, or %s=local if they work alone",
 			completionIndexVar, process.NumNodesVar, process.LauncherVar)
 	}
 	// Online, and with a size, complete says so.
-	if c.WorldSize != 1 && !c.userNamesCoordinator() && (c.env.Offline() || c.WorldSize == Unknown) {
-		c.failf("nothing names the first pod: set %s to its name under a headless Service, such as JOB-0.SERVICE", process.CoordinatorVar)
+	if d.WorldSize != 1 && !userNamesCoordinator(d.env) && (d.env.Offline() || d.WorldSize == Unknown) {
+		d.failf("nothing names the first pod: set %s to its name under a headless Service, such as JOB-0.SERVICE", process.CoordinatorVar)
 	}
 
 	job, jobs := 0, 1
-	c.source(completionIndexVar, fieldRank)
-	if c.firstSet(jobSetIndexVar, jobSetReplicasVar) != "" {
-		jobs = c.count(jobSetReplicasVar)
-		job = c.index(jobSetIndexVar, jobs)
-		c.source(jobSetIndexVar+" and "+completionIndexVar, fieldRank)
+	d.source(completionIndexVar, fieldRank)
+	if d.env.firstSet(jobSetIndexVar, jobSetReplicasVar) != "" {
+		jobs = d.count(jobSetReplicasVar)
+		job = d.index(jobSetIndexVar, jobs)
+		d.source(jobSetIndexVar+" and "+completionIndexVar, fieldRank)
 	}
 	podsPerJob := Unknown
 	switch {
-	case c.WorldSize == Unknown || jobs == Unknown:
-	case c.WorldSize%jobs != 0:
-		c.reject(process.NumNodesVar, "want the pods of all Jobs together, a multiple of %s=%d", jobSetReplicasVar, jobs)
+	case d.WorldSize == Unknown || jobs == Unknown:
+	case d.WorldSize%jobs != 0:
+		d.reject(process.NumNodesVar, "want the pods of all Jobs together, a multiple of %s=%d", jobSetReplicasVar, jobs)
 	default:
-		podsPerJob = c.WorldSize / jobs
+		podsPerJob = d.WorldSize / jobs
 	}
-	if pod := c.index(completionIndexVar, podsPerJob); len(c.errs) == 0 {
-		c.Rank = job*podsPerJob + pod
-		c.onePerNode()
-		c.checkJobSetPod(jobs)
+	if pod := d.index(completionIndexVar, podsPerJob); len(d.errs) == 0 {
+		d.Rank = job*podsPerJob + pod
+		d.onePerNode()
+		checkJobSetPod(d, jobs)
 	}
 }
 
 // checkJobSetPod refuses a pod whose name shows that its index would repeat one
 // of the coordinator's Job, since the index starts again in each Job of a JobSet.
-func (c *claim) checkJobSetPod(jobs int) {
-	coordinator, _, _ := strings.Cut(c.env.Get(c.firstSet(process.CoordinatorVar, masterAddrVar)), ":")
-	firstGroup, ok := strings.CutSuffix(firstLabel(coordinator), "-0-0")
+func checkJobSetPod(d *detection, jobs int) {
+	coordinator, _, _ := strings.Cut(d.env.Get(d.env.firstSet(process.CoordinatorVar, masterAddrVar)), ":")
+	firstGroup, ok := strings.CutSuffix(address.FirstLabel(coordinator), "-0-0")
 	if !ok {
 		return
 	}
-	pod := firstLabel(c.env.Hostname())
+	pod := address.FirstLabel(d.env.Hostname())
 	// A JobSet names its pods JOBSET-REPLICATEDJOB-JOBINDEX-PODINDEX.
-	rest, indexed := strings.CutSuffix(pod, "-"+c.env.Get(completionIndexVar))
+	rest, indexed := strings.CutSuffix(pod, "-"+d.env.Get(completionIndexVar))
 	group := strings.TrimRight(rest, "0123456789")
 	job := rest[len(group):]
 	group, numbered := strings.CutSuffix(group, "-")
@@ -113,10 +139,10 @@ func (c *claim) checkJobSetPod(jobs int) {
 	switch {
 	case !indexed || !numbered || !strings.HasPrefix(group, firstWord+"-"): // not its pod, or on the host's network
 	case group != firstGroup:
-		c.failf("pod %s and the coordinator %s belong to different replicated jobs, which both count from 0: use one, or set %s and %s yourself",
+		d.failf("pod %s and the coordinator %s belong to different replicated jobs, which both count from 0: use one, or set %s and %s yourself",
 			pod, coordinator, rankVar, worldSizeVar)
 	case job != "0" && jobs == 1:
-		c.failf("pod %s is in Job %s of a JobSet, and %s starts again in each Job: map the labels jobset.sigs.k8s.io/job-index to %s and jobset.sigs.k8s.io/replicatedjob-replicas to %s",
+		d.failf("pod %s is in Job %s of a JobSet, and %s starts again in each Job: map the labels jobset.sigs.k8s.io/job-index to %s and jobset.sigs.k8s.io/replicatedjob-replicas to %s",
 			pod, job, completionIndexVar, jobSetIndexVar, jobSetReplicasVar)
 	}
 }

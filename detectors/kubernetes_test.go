@@ -17,6 +17,11 @@ var kubernetesCases = []platformCase{
 		name: "LeaderWorkerSet", vars: platformVars(inPod + "LWS_WORKER_INDEX=2 LWS_GROUP_SIZE=4 LWS_LEADER_ADDRESS=serve-1.serve.demo"),
 		want: "kubernetes 2/4 local 0/1 node 2/4 serve-1.serve.demo", job: "kubernetes-serve-1.serve.demo",
 	},
+	{
+		name: "LeaderWorkerSet before 0.6", host: "serve-1-2", vars: platformVars(inPod + "LWS_GROUP_SIZE=4 LWS_LEADER_ADDRESS=serve-1.serve.demo"),
+		want: "kubernetes 2/4 local 0/1 node 2/4 serve-1.serve.demo",
+	},
+	{name: "the same on the host's network", vars: platformVars(inPod + "LWS_GROUP_SIZE=4 LWS_LEADER_ADDRESS=serve-1"), errs: []string{"v0.6.0"}},
 	{name: "LeaderWorkerSet with faults", vars: platformVars("LWS_GROUP_SIZE=4"), errs: []string{"LWS_WORKER_INDEX", "LWS_LEADER_ADDRESS"}},
 	{
 		name: "Indexed Job", host: "train-1", vars: platformVars(indexedPod + "CLUSTERENV_NUM_NODES=3 CLUSTERENV_COORDINATOR=train-0.train:29500"),
@@ -68,6 +73,18 @@ var kubeflowCases = []platformCase{
 		name: "JAX's variables copied from the plain ones",
 		vars: platformVars(inPod + "JAX_PROCESS_ID=1 JAX_NUM_PROCESSES=2 RANK=1 WORLD_SIZE=2 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=pod"),
 		want: "env 1/2 local 1/2 node 0/1 pod",
+	},
+	{
+		name: "JAXJob", vars: platformVars(inPod + "PROCESS_ID=2 NUM_PROCESSES=3 COORDINATOR_ADDRESS=w-0 COORDINATOR_PORT=6666"),
+		want: "kubernetes 2/3 local 0/1 node 2/3 w-0", port: 6666,
+	},
+	{name: "someone else's PROCESS_ID", vars: platformVars(inPod + "PROCESS_ID=2 NUM_PROCESSES=3"), want: platformAlone},
+	{name: "TFJob of one worker and no task", vars: platformVars(inPod + `TF_CONFIG={"cluster":{"worker":["a:1"]}}`), want: platformAlone},
+	{name: "TFJob of two workers and no task", vars: platformVars(inPod + `TF_CONFIG={"cluster":{"worker":["a:1","b:1"]}}`), errs: []string{"task.type"}},
+	{name: "TFJob with dynamic workers", vars: platformVars(inPod + `TF_CONFIG={"cluster":{"worker":{"1":"b:1"}},"task":{"type":"worker","index":1}}`), errs: []string{"no size"}},
+	{
+		name: "a chief with no index, outside a pod", vars: platformVars(`TF_CONFIG={"cluster":{"chief":["a:1"],"worker":["b:1"],"ps":{"0":"c:1"}},"task":{"type":"chief"}}`),
+		want: "tfconfig 0/2 local 0/1 node 0/2 a",
 	},
 	{
 		name: "TFJob with no chief", vars: platformVars(inPod, `TF_CONFIG={"cluster": {"worker": ["w-0.ns.svc:2222", "w-1.ns.svc:2222"]}, "task": {"type": "worker", "index": 1}}`),

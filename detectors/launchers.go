@@ -3,26 +3,29 @@ package detectors
 import (
 	"context"
 	"slices"
+
+	"github.com/clusterenv/sdk/internal/launcher/address"
+	"github.com/clusterenv/sdk/internal/launcher/layout"
 )
 
 // A launcher is a built-in detector.
 type launcher struct {
 	name string
-	// marks are variables that the launcher sets and others do not. It is
+	// signature holds variables that the launcher sets and others do not. It is
 	// considered when any of them is set, and the ancestor at which their
 	// values appear tells how deeply it is nested.
-	marks []string
-	// programs are the daemons that start its processes, as /proc names them.
+	signature []string
+	// programs are the daemons that start its processes.
 	programs []string
 	// transient says that its variables mean nothing once another launcher's
 	// daemon has passed them on.
 	transient bool
-	// generic says that other launchers set its marks too, so that to pass it
+	// generic says that other launchers set its signature too, so that to pass it
 	// over is no news.
 	generic bool
-	// detect fills c, or returns ErrNotPresent. It leaves bad variables to c's
+	// detect fills d, or returns ErrNotPresent. It leaves bad variables to d's
 	// list and returns only other errors. Offline, it must talk to nobody.
-	detect func(ctx context.Context, c *claim) error
+	detect func(ctx context.Context, d *detection) error
 }
 
 // launchers lists the built-in detectors in the order that decides between
@@ -31,6 +34,7 @@ func launchers() []launcher {
 	return []launcher{
 		torchrunLauncher(),
 		runLauncher(),
+		horovodLauncher(),
 		jsrunAsOpenMPILauncher(),
 		openMPILauncher(),
 		hydraLauncher(),
@@ -38,10 +42,12 @@ func launchers() []launcher {
 		fluxLauncher(),
 		jsrunLauncher(),
 		slurmLauncher(),
+		aprunLauncher(),
 		kubeflowLauncher(),
 		plainLauncher(),
 		pmiLauncher(),
 		mpiLauncher(),
+		htCondorLauncher(),
 		// These start one process on each node.
 		lsfJobLauncher(),
 		sageMakerLauncher(),
@@ -50,50 +56,44 @@ func launchers() []launcher {
 		skyPilotLauncher(),
 		awsBatchLauncher(),
 		kubernetesLauncher(),
+		tfConfigLauncher(),
 		modalLauncher(),
 		pbsJobLauncher(),
+		gridEngineLauncher(),
+		nodeRankLauncher(),
 		localLauncher(),
 	}
 }
 
-func (l launcher) seenIn(env Env) bool { return slices.ContainsFunc(l.marks, env.has) }
+func (l launcher) seenIn(env Env) bool { return slices.ContainsFunc(l.signature, env.has) }
 
 // read runs the detector. The error lists every bad variable.
-func (l launcher) read(ctx context.Context, env Env) (*claim, error) {
-	c := newClaim(l.name, env)
-	if err := l.detect(ctx, c); err != nil {
-		c.errs = append(c.errs, err)
+func (l launcher) read(ctx context.Context, env Env) (*detection, error) {
+	d := newDetection(l.name, env)
+	if err := l.detect(ctx, d); err != nil {
+		d.errs = append(d.errs, err)
 	}
-	return c, c.err()
+	return d, d.err()
 }
 
 // adapt makes a user's Detector look like a built-in one.
-func adapt(d Detector) launcher {
-	return launcher{name: d.Name(), detect: func(ctx context.Context, c *claim) error {
-		info, err := d.Detect(ctx, c.env)
+func adapt(custom Detector) launcher {
+	return launcher{name: custom.Name(), detect: func(ctx context.Context, d *detection) error {
+		info, err := custom.Detect(ctx, d.env)
 		if err != nil {
 			return err
 		}
-		if info.LocalSize == 0 && info.LocalRank == 0 {
-			info.LocalRank = Unknown
-		}
-		if info.NumNodes == 0 && info.NodeRank == 0 {
-			info.NodeRank = Unknown
-		}
-		for _, size := range []*int{&info.LocalSize, &info.NumNodes} {
-			if *size == 0 {
-				*size = Unknown
-			}
-		}
-		info.Launcher, info.Notes = d.Name(), slices.Clone(info.Notes)
-		c.ClusterInfo = info
+		info.LocalRank, info.LocalSize = layout.OrUnknown(info.LocalRank, info.LocalSize)
+		info.NodeRank, info.NumNodes = layout.OrUnknown(info.NodeRank, info.NumNodes)
+		info.Launcher, info.Notes = custom.Name(), slices.Clone(info.Notes)
+		d.ClusterInfo = info
 		if info.CoordinatorAddr != "" {
-			host, port, err := splitAddress(info.CoordinatorAddr)
+			host, port, err := address.Split(info.CoordinatorAddr)
 			if err != nil {
-				c.failf("CoordinatorAddr is %q: %w", info.CoordinatorAddr, err)
+				d.failf("CoordinatorAddr is %q: %w", info.CoordinatorAddr, err)
 			}
-			if c.CoordinatorAddr = host; c.Port == 0 {
-				c.Port = port
+			if d.CoordinatorAddr = host; d.Port == 0 {
+				d.Port = port
 			}
 		}
 		return nil

@@ -26,8 +26,8 @@ const (
 func jsrunLauncher() launcher {
 	return launcher{
 		name:      "lsf",
-		marks:     []string{jsrunRankVar, jsrunSizeVar},
-		programs:  []string{"jsmd"},
+		signature: []string{jsrunRankVar, jsrunSizeVar},
+		programs:  process.JsrunDaemons,
 		transient: true,
 		detect:    detectJsrun,
 	}
@@ -38,47 +38,37 @@ func jsrunLauncher() launcher {
 // detector, which would look for an mpirun.
 func jsrunAsOpenMPILauncher() launcher {
 	l := jsrunLauncher()
-	l.detect = func(ctx context.Context, c *claim) error {
-		if c.env.has(orteMpirunVar) || c.env.Get(ompiRankVar) != c.env.Get(jsrunRankVar) || c.env.Get(ompiSizeVar) != c.env.Get(jsrunSizeVar) {
+	l.detect = func(ctx context.Context, d *detection) error {
+		if d.env.has(orteMpirunVar) || d.env.Get(ompiRankVar) != d.env.Get(jsrunRankVar) || d.env.Get(ompiSizeVar) != d.env.Get(jsrunSizeVar) {
 			return ErrNotPresent
 		}
-		return detectJsrun(ctx, c)
+		return detectJsrun(ctx, d)
 	}
 	return l
 }
 
-func detectJsrun(_ context.Context, c *claim) error {
-	c.readWorld(jsrunRankVar, jsrunSizeVar)
-	c.readLocal("JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE")
-	c.joinJobID(lsfJobVar, lsfArrayVar, pmixJobVar) // each jsrun has a namespace of its own
-	if c.WorldSize == 1 || c.LocalSize == c.WorldSize && c.WorldSize != Unknown {
+func detectJsrun(_ context.Context, d *detection) error {
+	d.readWorld(jsrunRankVar, jsrunSizeVar)
+	d.readLocal("JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE")
+	d.joinJobID(lsfJobVar, lsfArrayVar, pmixJobVar) // each jsrun has a namespace of its own
+	if d.WorldSize == 1 || d.LocalSize == d.WorldSize && d.WorldSize != Unknown {
 		return nil
 	}
-	slots, from := c.readLSFSlots()
-	if len(slots) < 2 || len(c.errs) > 0 {
+	slots, from := readLSFSlots(d)
+	if len(slots) < 2 || len(d.errs) > 0 {
 		return nil
 	}
 	hosts := distinctHosts(slots[1:]) // the first slot is the launch node's, and runs no rank
-	if !c.env.Offline() {
+	if !d.env.Offline() {
 		// No rank can see how jsrun placed the others, nor whether rank 0 is
-		// on the first compute node, so they meet there to find out.
-		first := place{hosts: hosts[:1], standby: c.LocalRank <= 0}
-		c.gather = func(ctx context.Context, m meeting) ([]member, error) {
-			if m.host != "" {
-				return c.meetAtCoordinator(ctx, m)
-			}
-			members, err := c.meet(ctx, m, first)
-			if err != nil {
-				err = fmt.Errorf("%w; if no rank is on %s, set %s to rank 0's host", err, hosts[0], process.CoordinatorVar)
-			}
-			return members, err
-		}
+		// on the first compute node, so they exchange there to find out.
+		exchangeAtLikelyHost(d, hosts[0])
 		return nil
 	}
 	// Offline, tell the layout only if all that this rank sees fits equal blocks on every node.
-	if node := c.ownPosition(hosts); node != Unknown && c.LocalSize*len(hosts) == c.WorldSize && c.Rank == node*c.LocalSize+c.LocalRank {
-		c.NodeRank, c.NumNodes, c.CoordinatorAddr = node, len(hosts), hosts[0]
-		c.source("the compute nodes in "+from, fieldNodeRank, fieldNumNodes, fieldCoordinator)
+	if node := ownPosition(d.env, hosts); node != Unknown && d.LocalSize*len(hosts) == d.WorldSize && d.Rank == node*d.LocalSize+d.LocalRank {
+		d.NodeRank, d.NumNodes, d.CoordinatorAddr = node, len(hosts), hosts[0]
+		d.source("the compute nodes in "+from, fieldNodeRank, fieldNumNodes, fieldCoordinator)
 	}
 	return nil
 }
@@ -86,53 +76,53 @@ func detectJsrun(_ context.Context, c *claim) error {
 // lsfJobLauncher reads an LSF job without jsrun: a task of blaunch, or else the
 // job's script, which is a world of one.
 func lsfJobLauncher() launcher {
-	return launcher{name: "lsf", marks: []string{lsfTaskVar, lsfJobVar}, detect: detectLSFJob}
+	return launcher{name: "lsf", signature: []string{lsfTaskVar, lsfJobVar}, detect: detectLSFJob}
 }
 
-func detectLSFJob(_ context.Context, c *claim) error {
-	slots, from := c.readLSFSlots()
-	if !c.env.has(lsfTaskVar) || len(slots) == 1 {
-		c.hintAtLauncher("an LSF", "jsrun or mpirun", slots)
+func detectLSFJob(_ context.Context, d *detection) error {
+	slots, from := readLSFSlots(d)
+	if !d.env.has(lsfTaskVar) || len(slots) == 1 {
+		hintAtLauncher(d, "an LSF", "jsrun or mpirun", len(distinctHosts(slots)))
 		return ErrNotPresent
 	}
-	if !c.env.has(process.NumNodesVar) {
+	if !d.env.has(process.NumNodesVar) {
 		return fmt.Errorf("%s is set, but blaunch does not say how many tasks it started: start one on each host and set %s to their number, or set %s=local if they work alone",
 			lsfTaskVar, process.NumNodesVar, process.LauncherVar)
 	}
-	size := c.count(process.NumNodesVar)
-	task := c.number(lsfTaskVar, 1, known(size, maxWorld))
-	if len(c.errs) > 0 {
+	size := d.count(process.NumNodesVar)
+	task := d.number(lsfTaskVar, 1, known(size, maxWorld))
+	if len(d.errs) > 0 {
 		return nil
 	}
 	hosts := distinctHosts(slots)
-	if at := c.ownPosition(hosts); len(hosts) < size || at != task-1 {
-		c.reject(lsfTaskVar, "that is not this host's place among the %d in %s (from 1); start one task on each host, in that order", len(hosts), from)
+	if at := ownPosition(d.env, hosts); len(hosts) < size || at != task-1 {
+		d.reject(lsfTaskVar, "that is not this host's place among the %d in %s (from 1); start one task on each host, in that order", len(hosts), from)
 		return nil
 	}
-	c.Rank = task - 1
-	c.layOutByHost(hosts[:size], from)
-	c.source(lsfTaskVar, fieldRank)
-	c.source(c.env.label(process.NumNodesVar), fieldWorldSize)
-	c.joinJobID(lsfJobVar, lsfArrayVar)
+	d.Rank = task - 1
+	d.layOutByHost(hosts[:size], from)
+	d.source(lsfTaskVar, fieldRank)
+	d.source(d.env.label(process.NumNodesVar), fieldWorldSize)
+	d.joinJobID(lsfJobVar, lsfArrayVar)
 	return nil
 }
 
 // readLSFSlots returns the hosts of the allocation in order, and the variable
 // that gave them. A host with several slots is there more than once.
-func (c *claim) readLSFSlots() (slots []string, from string) {
+func readLSFSlots(d *detection) (slots []string, from string) {
 	var err error
-	switch from = c.firstSet(lsfCountsVar, lsfSlotsVar, lsfRankFileVar); from {
+	switch from = d.env.firstSet(lsfCountsVar, lsfSlotsVar, lsfRankFileVar); from {
 	case lsfCountsVar:
-		slots, err = parseLSFCounts(c.env.Get(from))
+		slots, err = parseLSFCounts(d.env.Get(from))
 	case lsfSlotsVar:
-		slots, err = bareHosts(listItems(c.env.Get(from)))
+		slots, err = bareHosts(listItems(d.env.Get(from)))
 	case lsfRankFileVar:
-		slots, err = readHostFile(c.env.Get(from))
+		slots, err = readHostFile(d.env.Get(from))
 	default:
 		from = lsfCountsVar
 	}
 	if err != nil {
-		c.reject(from, "%w", err)
+		d.reject(from, "%w", err)
 	}
 	return slots, from
 }

@@ -20,90 +20,90 @@ const (
 
 	modalRemedy = "hand the cluster down from Python in " + modalClusterVar + ", as examples/modal does"
 
-	// modalPatience is how long a hello may take before the log says why.
-	modalPatience = 10 * time.Second
+	// modalSlowHello is how long a hello may take before the log says why.
+	modalSlowHello = 10 * time.Second
 )
 
 // modalLauncher finds a container's place in a clustered Modal function. No
 // variable gives the rank: it comes from Modal's server, or from the parent.
 func modalLauncher() launcher {
-	return launcher{name: "modal", marks: []string{modalTaskVar, modalArgumentsVar, modalClusterVar}, detect: detectModal}
+	return launcher{name: "modal", signature: []string{modalTaskVar, modalArgumentsVar, modalClusterVar}, detect: detectModal}
 }
 
-func detectModal(ctx context.Context, c *claim) error {
-	if text, ok := c.env.Lookup(modalClusterVar); ok {
+func detectModal(ctx context.Context, d *detection) error {
+	if text, ok := d.env.Lookup(modalClusterVar); ok {
 		cluster, err := modal.ParseCluster(text)
 		if err != nil {
-			c.reject(modalClusterVar, `want JSON such as {"cluster_id": "cu-1", "rank": 0, "container_ips": ["fd00::1", "fd00::2"]}: %w`, err)
+			d.reject(modalClusterVar, `want JSON such as {"cluster_id": "cu-1", "rank": 0, "container_ips": ["fd00::1", "fd00::2"]}: %w`, err)
 			return nil
 		}
-		c.adoptModalCluster(cluster, modalClusterVar)
+		adoptModalCluster(d, cluster, modalClusterVar)
 		return nil
 	}
 
-	task := c.readModalSize()
-	switch c.WorldSize {
+	task := readModalSize(d)
+	switch d.WorldSize {
 	case Unknown:
 		return nil
 	case 0:
 		return ErrNotPresent // an ordinary function, or a sandbox
 	case 1:
-		c.Rank = 0
-		c.source("a cluster of one container", fieldRank)
-		c.joinJobID(modalTaskVar)
+		d.Rank = 0
+		d.source("a cluster of one container", fieldRank)
+		d.joinJobID(modalTaskVar)
 		return nil
 	}
 	if task == "" {
-		task = c.text(modalTaskVar)
+		task = d.text(modalTaskVar)
 	}
-	servers, err := modal.ParseServers(c.env.Get(modalServerVar))
+	servers, err := modal.ParseServers(d.env.Get(modalServerVar))
 	switch {
-	case !c.env.has(modalServerVar):
-		c.failf("%s is not set, and no default is tried: pass it on to this process, or %s", modalServerVar, modalRemedy)
+	case !d.env.has(modalServerVar):
+		d.failf("%s is not set, and no default is tried: pass it on to this process, or %s", modalServerVar, modalRemedy)
 	case err != nil:
-		c.reject(modalServerVar, "%w", err)
-	case c.env.Offline():
-		c.onlineOnly = len(c.errs) == 0
-		c.failf("only Modal's server knows the rank: detect without the offline option, or %s", modalRemedy)
+		d.reject(modalServerVar, "%w", err)
+	case d.env.Offline():
+		d.onlineOnly = len(d.errs) == 0
+		d.failf("only Modal's server knows the rank: detect without the offline option, or %s", modalRemedy)
 	}
-	if len(c.errs) > 0 {
+	if len(d.errs) > 0 {
 		return nil
 	}
-	cluster, err := modalHello(ctx, c.env, servers, task)
+	cluster, err := modalHello(ctx, d.env, servers, task)
 	if err != nil {
 		return fmt.Errorf("%w; every container must ask, and if Modal will not answer again, %s", err, modalRemedy)
 	}
-	if len(cluster.IPv6) != c.WorldSize {
+	if len(cluster.IPv6) != d.WorldSize {
 		return fmt.Errorf("the server lists %d containers, but %s says %d; correct that, or %s",
-			len(cluster.IPv6), c.sourceOf(fieldWorldSize), c.WorldSize, modalRemedy)
+			len(cluster.IPv6), d.sourceOf(fieldWorldSize), d.WorldSize, modalRemedy)
 	}
-	c.adoptModalCluster(cluster, "Modal's answer to TaskClusterHello")
+	adoptModalCluster(d, cluster, "Modal's answer to TaskClusterHello")
 	return nil
 }
 
 // readModalSize fills WorldSize, with 0 outside a cluster, and returns the
 // task's id if the container's arguments hold it.
-func (c *claim) readModalSize() (task string) {
+func readModalSize(d *detection) (task string) {
 	var args modal.Arguments
-	data, err := readSmallFile(c.env.Get(modalArgumentsVar))
+	data, err := readSmallFile(d.env.Get(modalArgumentsVar))
 	if err == nil {
 		args, err = modal.ParseArguments(data)
 	}
 	switch {
 	case err == nil:
-		c.WorldSize = args.Size
-		c.source(modalArgumentsVar, fieldWorldSize)
-	case c.env.has(process.NumNodesVar):
-		c.WorldSize = c.count(process.NumNodesVar)
-		c.source(c.env.label(process.NumNodesVar), fieldWorldSize)
-	case c.env.has(modalArgumentsVar):
-		c.reject(modalArgumentsVar, "%w; set %s to the cluster's size, or %s", err, process.NumNodesVar, modalRemedy)
-	case c.env.has("MODAL_IS_REMOTE") && c.env.has("NCCL_HOSTID"):
+		d.WorldSize = args.Size
+		d.source(modalArgumentsVar, fieldWorldSize)
+	case d.env.has(process.NumNodesVar):
+		d.WorldSize = d.count(process.NumNodesVar)
+		d.source(d.env.label(process.NumNodesVar), fieldWorldSize)
+	case d.env.has(modalArgumentsVar):
+		d.reject(modalArgumentsVar, "%w; set %s to the cluster's size, or %s", err, process.NumNodesVar, modalRemedy)
+	case d.env.has("MODAL_IS_REMOTE") && d.env.has("NCCL_HOSTID"):
 		// Modal's entry point sets NCCL_HOSTID only for a clustered function.
-		c.failf("%s is not set, though NCCL_HOSTID suggests a clustered function: set %s to the cluster's size, or %s",
+		d.failf("%s is not set, though NCCL_HOSTID suggests a clustered function: set %s to the cluster's size, or %s",
 			modalArgumentsVar, process.NumNodesVar, modalRemedy)
 	default:
-		c.WorldSize = 0
+		d.WorldSize = 0
 	}
 	return args.TaskID
 }
@@ -130,7 +130,7 @@ func modalHello(ctx context.Context, env Env, servers []modal.Server, task strin
 		return *answer, nil
 	}
 	set, _ := settings.Load(env.source().Variable, env.source().Overrides) // Detect has reported any fault
-	slow := time.AfterFunc(modalPatience, func() {
+	slow := time.AfterFunc(modalSlowHello, func() {
 		set.Log.WarnContext(ctx, "still waiting for Modal, which answers once every container has asked", "hint", modalRemedy)
 	})
 	defer slow.Stop()
@@ -146,14 +146,14 @@ func modalHello(ctx context.Context, env Env, servers []modal.Server, task strin
 }
 
 // adoptModalCluster makes a node of each container, though all have one hostname.
-func (c *claim) adoptModalCluster(cluster modal.Cluster, from string) {
-	c.Rank = cluster.Rank
-	c.source(from, fieldRank)
-	c.layOutByHost(cluster.IPv6, from)
+func adoptModalCluster(d *detection, cluster modal.Cluster, from string) {
+	d.Rank = cluster.Rank
+	d.source(from, fieldRank)
+	d.layOutByHost(cluster.IPv6, from)
 	for node, addr := range cluster.IPv4 {
-		c.NodeAddrs[node] = append(c.NodeAddrs[node], addr)
+		d.NodeAddrs[node] = append(d.NodeAddrs[node], addr)
 	}
-	if c.JobID = cluster.ID; c.JobID != "" {
-		c.source("the cluster's id in "+from, fieldJobID)
+	if d.JobID = cluster.ID; d.JobID != "" {
+		d.source("the cluster's id in "+from, fieldJobID)
 	}
 }

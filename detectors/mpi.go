@@ -34,7 +34,7 @@ const (
 func mpiLauncher() launcher {
 	return launcher{
 		name:      mpiName,
-		marks:     []string{pmixRankVar, pmiRankVar, mvapichRankVar},
+		signature: []string{pmixRankVar, pmiRankVar, mvapichRankVar},
 		transient: true,
 		generic:   true,
 		detect:    detectMPI,
@@ -44,21 +44,21 @@ func mpiLauncher() launcher {
 // mpiSession holds the one answer that a process can get, as MPI starts only once.
 var mpiSession struct {
 	sync.Mutex
-	answer *claim
+	answer *detection
 	err    error
 }
 
-func detectMPI(ctx context.Context, c *claim) error {
-	want := expectMPI(c)
-	if len(c.errs) > 0 {
+func detectMPI(ctx context.Context, d *detection) error {
+	want := expectMPI(d)
+	if len(d.errs) > 0 {
 		return nil
 	}
-	if c.env.Offline() || !c.env.source().Live() {
-		c.Rank, c.WorldSize = want.rank, want.size
-		if want.rank == Unknown || want.size == Unknown || !c.env.Offline() {
+	if d.env.Offline() || !d.env.source().Live() {
+		d.Rank, d.WorldSize = want.rank, want.size
+		if want.rank == Unknown || want.size == Unknown || !d.env.Offline() {
 			return errors.New("only the MPI library can describe this job; detect online, with the process's own variables")
 		}
-		c.source(want.from, fieldRank, fieldWorldSize)
+		d.source(want.from, fieldRank, fieldWorldSize)
 		return nil
 	}
 	mpiSession.Lock()
@@ -69,13 +69,13 @@ func detectMPI(ctx context.Context, c *claim) error {
 	if mpiSession.answer == nil {
 		// Newer MPICH leaves PMI's finalize to a C exit handler, which a Go
 		// program never runs. With no keeper the answer is still right.
-		if want.family == mpi.MPICH && usableFD(c.env) {
+		if want.family == mpi.MPICH && usableFD(d.env) {
 			fdSession.Lock()
-			_ = keepFD(c.env)
+			_ = keepFD(d.env)
 			fdSession.Unlock()
 		}
-		answer := newClaim(mpiName, c.env)
-		started, err := mpi.Run(ctx, want.family, want.libraries(c.env), func(w *mpi.World) error {
+		answer := newDetection(mpiName, d.env)
+		started, err := mpi.Run(ctx, want.family, want.libraries(d.env), func(w *mpi.World) error {
 			if err := want.check(w); err != nil {
 				return err
 			}
@@ -93,10 +93,10 @@ func detectMPI(ctx context.Context, c *claim) error {
 		mpiSession.answer = answer
 	}
 	a := mpiSession.answer
-	c.ClusterInfo, c.agreed = a.ClusterInfo, a.agreed
-	c.Notes, c.NodeAddrs = slices.Clone(a.Notes), nil
+	d.ClusterInfo, d.plan.agreed = a.ClusterInfo, a.plan.agreed
+	d.Notes, d.NodeAddrs = slices.Clone(a.Notes), nil
 	for _, addrs := range a.NodeAddrs {
-		c.NodeAddrs = append(c.NodeAddrs, slices.Clone(addrs))
+		d.NodeAddrs = append(d.NodeAddrs, slices.Clone(addrs))
 	}
 	return nil
 }
@@ -108,11 +108,11 @@ type mpiLaunch struct {
 	from       string
 }
 
-func expectMPI(c *claim) mpiLaunch {
+func expectMPI(d *detection) mpiLaunch {
 	want := mpiLaunch{rank: Unknown, size: Unknown}
 	var rankVar, sizeVar string
-	nest := nesting(c.env, []launcher{openMPILauncher(), hydraLauncher(), slurmLauncher()})
-	nest = slices.DeleteFunc(nest, func(l layer) bool { return l.stale() || l.name == slurmName && !c.env.has(slurmTasksVar) })
+	nest := nesting(d.env, []launcher{openMPILauncher(), hydraLauncher(), slurmLauncher()})
+	nest = slices.DeleteFunc(nest, func(l layer) bool { return l.stale() || l.name == slurmName && !d.env.has(slurmTasksVar) })
 	innermost := ""
 	if len(nest) > 0 {
 		innermost = nest[0].name
@@ -122,21 +122,21 @@ func expectMPI(c *claim) mpiLaunch {
 		want.family, rankVar, sizeVar = mpi.OpenMPI, ompiRankVar, ompiSizeVar
 	case innermost == pmiName:
 		want.family, rankVar, sizeVar = mpi.MPICH, pmiRankVar, pmiSizeVar
-	case c.env.has(pmixRankVar):
+	case d.env.has(pmixRankVar):
 		want.family, rankVar = mpi.OpenMPI, pmixRankVar
-	case c.env.has(mvapichRankVar):
+	case d.env.has(mvapichRankVar):
 		want.family, rankVar, sizeVar = mpi.MPICH, mvapichRankVar, "MV2_COMM_WORLD_SIZE"
-	case c.env.has(pmiRankVar):
+	case d.env.has(pmiRankVar):
 		want.family, rankVar, sizeVar = mpi.MPICH, pmiRankVar, pmiSizeVar
 	}
 	if innermost == slurmName {
 		rankVar, sizeVar = slurmRankVar, slurmTasksVar
 	}
-	if want.from = c.firstSet(sizeVar, rankVar, pmiIDVar); c.env.has(sizeVar) {
-		want.size = c.count(sizeVar)
+	if want.from = d.env.firstSet(sizeVar, rankVar, pmiIDVar); d.env.has(sizeVar) {
+		want.size = d.count(sizeVar)
 	}
-	if c.env.has(rankVar) {
-		want.rank = c.index(rankVar, want.size)
+	if d.env.has(rankVar) {
+		want.rank = d.index(rankVar, want.size)
 	}
 	return want
 }
@@ -144,7 +144,7 @@ func expectMPI(c *claim) mpiLaunch {
 // libraries lists where to look, the launcher's own installation first.
 func (l mpiLaunch) libraries(env Env) []string {
 	var dirs []string
-	if daemon, ok := env.source().Nearest(append(openMPIDaemons(), hydraDaemons()...)...); ok && daemon.Executable() != "" {
+	if daemon, ok := env.source().Nearest(slices.Concat(process.OpenMPIDaemons, process.HydraDaemons)...); ok && daemon.Executable() != "" {
 		prefix := filepath.Dir(filepath.Dir(daemon.Executable()))
 		for _, dir := range []string{"lib", "lib64", "lib/release"} {
 			dirs = append(dirs, filepath.Join(prefix, dir))
@@ -183,43 +183,36 @@ type mpiHost struct {
 type mpiRoot struct {
 	JobID, Addr string
 	Key         string // by which the ranks prove membership
-	Wishes      wishes
+	Overrides   overrides
 }
 
-// surveyMPI gathers the hosts, splits the world by host, and broadcasts rank
-// 0's address and port. A rank with a fault of its own still makes every call,
-// so that the others are not left waiting.
-func surveyMPI(ctx context.Context, c *claim, w *mpi.World) error {
-	c.Rank, c.WorldSize = w.Rank, w.Size
-	nets, badFilter := localNetworks(ctx, c, strings.ReplaceAll(c.env.Get(settings.InterfacesVar), " ", ""))
-	gathered, err := w.AllGather(padded(mpiHost{hostIdentity(c.env), nets}, mpiHostSize))
+// surveyMPI gathers the hosts, and broadcasts rank 0's address and port. A rank
+// with a fault of its own still makes every call, so that the others are not
+// left waiting.
+func surveyMPI(ctx context.Context, d *detection, w *mpi.World) error {
+	d.Rank, d.WorldSize = w.Rank, w.Size
+	nets, badFilter := localNetworks(ctx, d, strings.ReplaceAll(d.env.Get(settings.InterfacesVar), " ", ""))
+	gathered, err := w.AllGather(padded(mpiHost{hostIdentity(d.env), nets}, mpiHostSize))
 	if err != nil {
 		return err
 	}
-	nodes, byRank := map[string]int{}, make([]networks, w.Size)
+	hosts, byRank := make([]string, w.Size), make([]networks, w.Size)
 	for rank, text := range gathered {
 		var host mpiHost
 		if err := json.Unmarshal(text, &host); err != nil {
 			return fmt.Errorf("the record of rank %d: %w", rank, err)
 		}
-		if _, seen := nodes[host.ID]; !seen {
-			nodes[host.ID] = len(nodes)
-			c.NodeAddrs = append(c.NodeAddrs, addrTexts(host.Nets.addrs()))
-		}
-		if byRank[rank] = host.Nets; rank == w.Rank {
-			c.NodeRank = nodes[host.ID]
-		}
+		hosts[rank], byRank[rank] = host.ID, host.Nets
 	}
-	c.NumNodes = len(nodes)
-	if c.LocalRank, c.LocalSize, err = w.Split(c.NodeRank); err != nil {
-		return err
+	for _, rank := range d.layOut(hosts, w.Library) {
+		d.NodeAddrs = append(d.NodeAddrs, addrTexts(byRank[rank].addrs()))
 	}
 
-	scratch := *c // complete reads the wishes again, and reports their faults
-	own := scratch.readWishes()
-	root := mpiRoot{JobID: "mpi-" + strings.ToLower(rand.Text()[:12]), Key: rand.Text(), Wishes: own}
-	if c.NodeAddrs[0] = addrTexts(reachableFirst(byRank).addrs()); c.NumNodes > 1 {
-		root.Addr = append(slices.Clone(c.NodeAddrs[0]), c.env.Hostname())[0]
+	scratch := *d // complete reads the overrides again, and reports their faults
+	own := readOverrides(&scratch)
+	root := mpiRoot{JobID: "mpi-" + strings.ToLower(rand.Text()[:12]), Key: rand.Text(), Overrides: own}
+	if d.NodeAddrs[0] = addrTexts(reachableFirst(byRank).addrs()); d.NumNodes > 1 {
+		root.Addr = append(slices.Clone(d.NodeAddrs[0]), d.env.Hostname())[0]
 	}
 	buf := padded(root, mpiRootSize)
 	if err := cmp.Or(w.Broadcast(buf), badFilter); err != nil {
@@ -230,9 +223,9 @@ func surveyMPI(ctx context.Context, c *claim, w *mpi.World) error {
 		return fmt.Errorf("rank 0's values did not arrive whole; shorten %s: %w", process.JobIDVar, err)
 	}
 	auth.SetHandedKey(root.Key)
-	c.JobID, c.CoordinatorAddr, c.agreed = root.JobID, root.Addr, &agreement{own: own, root: root.Wishes}
-	c.source(w.Library, fieldRank, fieldWorldSize, fieldLocalRank, fieldLocalSize, fieldNodeRank, fieldNumNodes)
-	c.source("rank 0's broadcast", fieldJobID, fieldCoordinator)
+	d.JobID, d.CoordinatorAddr, d.plan.agreed = root.JobID, root.Addr, &agreement{own: own, root: root.Overrides}
+	d.source(w.Library, fieldRank, fieldWorldSize)
+	d.source("rank 0's broadcast", fieldJobID, fieldCoordinator)
 	return nil
 }
 

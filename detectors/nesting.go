@@ -14,21 +14,24 @@ import (
 // A layer is a launcher whose variables this process has.
 type layer struct {
 	launcher
+	priority int // its index among the built-in launchers
 	// depth counts the ancestors, from the parent up, that have the same
 	// values. The next one, the origin, set them or passed them on.
 	depth  int
 	origin process.Ancestor // zero if ancestry ends first
-	// setter says that origin is this launcher's daemon, and relayed that it
+	// setter says that origin is this launcher's daemon, and forwarded that it
 	// is another launcher's.
-	setter, relayed bool
+	setter, forwarded bool
+	// superseded says that the variables themselves show a later job.
+	superseded bool
 }
 
 // nesting returns the launchers seen in env, the innermost first.
 func nesting(env Env, all []launcher) []layer {
 	var nest []layer
-	for _, l := range all {
+	for i, l := range all {
 		if l.seenIn(env) {
-			nest = append(nest, layer{launcher: l})
+			nest = append(nest, layer{launcher: l, priority: i})
 		}
 	}
 	if len(nest) == 0 {
@@ -36,7 +39,6 @@ func nesting(env Env, all []launcher) []layer {
 	}
 	depth, open := 0, len(nest)
 	for ancestor := range env.source().Lineage() {
-		isDaemon := slices.ContainsFunc(all, func(l launcher) bool { return slices.Contains(l.programs, ancestor.Program) })
 		for i := range nest {
 			switch l := &nest[i]; {
 			case l.depth < depth:
@@ -45,7 +47,7 @@ func nesting(env Env, all []launcher) []layer {
 			default:
 				l.origin = ancestor
 				l.setter = slices.Contains(l.programs, ancestor.Program)
-				l.relayed = isDaemon && !l.setter
+				l.forwarded = ancestor.IsDaemon() && !l.setter
 				open--
 			}
 		}
@@ -53,10 +55,14 @@ func nesting(env Env, all []launcher) []layer {
 			break
 		}
 	}
-	slices.SortStableFunc(nest, func(a, b layer) int {
-		return cmp.Or(cmp.Compare(a.depth, b.depth), compareBools(b.setter, a.setter))
-	})
+	sortNest(nest)
 	return nest
+}
+
+func sortNest(nest []layer) {
+	slices.SortFunc(nest, func(a, b layer) int {
+		return cmp.Or(cmp.Compare(a.depth, b.depth), compareBools(b.setter, a.setter), cmp.Compare(a.priority, b.priority))
+	})
 }
 
 func compareBools(a, b bool) int {
@@ -70,7 +76,7 @@ func compareBools(a, b bool) int {
 }
 
 func (l launcher) inheritedFrom(ancestor process.Ancestor, env Env) bool {
-	return !slices.ContainsFunc(l.marks, func(name string) bool {
+	return !slices.ContainsFunc(l.signature, func(name string) bool {
 		return strings.TrimSpace(ancestor.Variable(name)) != env.Get(name)
 	})
 }
@@ -78,50 +84,50 @@ func (l launcher) inheritedFrom(ancestor process.Ancestor, env Env) bool {
 // stale reports whether the variables belong to a job that did not start this process.
 func (l layer) stale() bool {
 	// Any daemon may have set generic variables, except that of a batch script.
-	return l.transient && l.relayed && (!l.generic || isBatchScript(l.origin))
+	return l.superseded || l.transient && l.forwarded && (!l.generic || isBatchScript(l.origin))
 }
 
-// innermost returns the claim of the first layer that is really present, or
-// that of a world of one.
-func innermost(ctx context.Context, env Env, nest []layer) *claim {
+// innermost returns what the first layer that is really present says, or else
+// a world of one.
+func innermost(ctx context.Context, env Env, nest []layer, inherited inheritance) *detection {
 	for i, l := range nest {
-		if l.stale() || l.name == plainName && plainDefers(ctx, env, nest[i+1:]) {
+		view := inherited.viewFor(env, l.name, true)
+		if l.stale() || !l.seenIn(view) || l.name == plainName && plainYields(ctx, view, nest, i) {
 			continue
 		}
-		c, err := l.read(ctx, env)
-		if errors.Is(err, ErrNotPresent) {
-			continue
+		if d, err := l.read(ctx, view); !errors.Is(err, ErrNotPresent) {
+			passOver(ctx, d, nest, &l, "")
+			return d
 		}
-		if err == nil {
-			c = preferMarker(ctx, c, nest)
-		}
-		c.passOver(ctx, nest, &l, "")
-		return c
 	}
-	c, _ := localLauncher().read(ctx, env)
-	c.passOver(ctx, nest, nil, "")
-	if len(nest) == 0 {
-		c.warnOfLostVariables()
+	view := inherited.viewFor(env, "", false)
+	d, err := nodeRankLauncher().read(ctx, view)
+	if !errors.Is(err, ErrNotPresent) {
+		passOver(ctx, d, nest, nil, "it gives this process no rank")
+		return d
 	}
-	return c
+	d, _ = localLauncher().read(ctx, view)
+	passOver(ctx, d, nest, nil, "")
+	checkAlone(d)
+	return d
 }
 
 // passOver notes the launchers that were seen and not used. The winner is nil
 // if nesting did not choose it; why then gives the reason.
-func (c *claim) passOver(ctx context.Context, nest []layer, winner *layer, why string) {
+func passOver(ctx context.Context, d *detection, nest []layer, winner *layer, why string) {
 	for _, l := range nest {
-		if l.generic || l.name == c.Launcher || winner != nil && l.name == winner.name {
+		if l.generic || !l.seenIn(d.env) || l.name == d.Launcher || winner != nil && l.name == winner.name {
 			continue
 		}
-		other, err := l.read(ctx, c.env.WithOffline())
+		other, err := l.read(ctx, d.env.WithOffline())
 		if errors.Is(err, ErrNotPresent) {
 			// A launcher that is absent may still have a hint, as Slurm does for a missing srun.
 			if winner == nil && why == "" {
-				c.Notes = append(c.Notes, slices.DeleteFunc(other.Notes, func(n Note) bool { return n.Kind == NoteSource })...)
+				d.Notes = append(d.Notes, slices.DeleteFunc(other.Notes, func(n Note) bool { return n.Kind == NoteSource })...)
 			}
 			continue
 		}
-		if other.Launcher == c.Launcher {
+		if other.Launcher == d.Launcher {
 			continue
 		}
 		says := "its variables are incomplete or malformed"
@@ -131,25 +137,27 @@ func (c *claim) passOver(ctx context.Context, nest []layer, winner *layer, why s
 		} else if other.onlineOnly {
 			says = "only its server knows the rank, and was not asked"
 		}
-		agrees := other.Rank == c.Rank && other.WorldSize == c.WorldSize
+		agrees := other.Rank == d.Rank && other.WorldSize == d.WorldSize
 		reason := why
 		switch {
 		case agrees && l.name == plainName:
-			reason = c.Launcher + " says the same, and more"
+			reason = d.Launcher + " says the same, and more"
 		case why != "":
-		case l.relayed:
+		case l.superseded:
+			reason = "it is an earlier job's"
+		case l.forwarded:
 			reason = l.origin.Program + " only passed its variables on"
 		case winner == nil:
 			reason = "it did not start this process"
 		case winner.depth < l.depth || winner.setter:
-			reason = c.Launcher + " runs inside it"
+			reason = d.Launcher + " runs inside it"
 		default:
-			reason = c.Launcher + " comes first in the fixed order"
+			reason = d.Launcher + " comes first in the fixed order"
 			if readable && !agrees && winner.depth == l.depth {
-				c.warnf(l.name, "%s says rank %d of %d and %s says rank %d of %d, and ancestry does not show which is inside; if %s is, set %s=%s",
-					c.Launcher, c.Rank, c.WorldSize, l.name, other.Rank, other.WorldSize, l.name, process.LauncherVar, l.name)
+				d.warnf(l.name, "%s says rank %d of %d and %s says rank %d of %d, and ancestry does not show which is inside; if %s is, set %s=%s",
+					d.Launcher, d.Rank, d.WorldSize, l.name, other.Rank, other.WorldSize, l.name, process.LauncherVar, l.name)
 			}
 		}
-		c.Notes = append(c.Notes, Note{Kind: NotePassedOver, Subject: l.name, Text: says + "; " + reason})
+		d.Notes = append(d.Notes, Note{Kind: NotePassedOver, Subject: l.name, Text: says + "; " + reason})
 	}
 }

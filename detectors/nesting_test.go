@@ -12,14 +12,15 @@ import (
 func TestNesting(t *testing.T) {
 	const (
 		step = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST=a SLURM_NODEID=0 "
+		pty  = step + "SLURM_PROCID=0 SLURM_PTY_PORT=1 SLURM_JOB_NAME=bash "
 		ompi = "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_LOCAL_SIZE=3 "
 		hand = "RANK=3 WORLD_SIZE=4 MASTER_ADDR=localhost "
-		exec = `CLUSTERENV_RUN={"launcher":"slurm","rank":1,"world_size":2,"num_nodes":1,"coordinator_addr":"marked","job_id":`
+		exec = `CLUSTERENV_RUN={"launcher":"slurm","rank":1,"world_size":2,"num_nodes":1,"coordinator_addr":"marked","job_id":"j","daemon":`
 	)
 	up := func(program, vars string) process.Ancestor {
 		return process.Ancestor{Program: program, Environ: strings.ReplaceAll(vars, " ", "\x00")}
 	}
-	stepd, batch := up("slurmstepd", ""), process.Ancestor{Program: "slurmstepd", Title: "slurmstepd: [8.batch]"}
+	stepd, batch := process.Ancestor{Program: "slurmstepd", PID: 5, Started: "60"}, process.Ancestor{Program: "slurmstepd", Title: "slurmstepd: [8.batch]"}
 	for _, c := range []struct {
 		name, vars string
 		ancestors  []process.Ancestor
@@ -36,9 +37,14 @@ func TestNesting(t *testing.T) {
 		{"a wrapper sets only RANK", step + "RANK=1", []process.Ancestor{up("sh", step), stepd}, "slurm a [env]", ""},
 		{"a batch job from a rank", step + ompi + "PMIX_RANK=2", []process.Ancestor{batch}, "local 127.0.0.1 [slurm openmpi]", ""},
 		{"a batch job with ranks by hand", step + hand, []process.Ancestor{batch}, "env localhost []", ""},
-		{"exec in this step", step + exec + `"slurm-7.0"}`, []process.Ancestor{stepd}, "slurm marked []", ""},
-		{"exec in an outer step", step + exec + `"slurm-6.0"}`, []process.Ancestor{stepd}, "slurm a []", ""},
-		{"a cleared environment", "", []process.Ancestor{up("sudo", ompi), up("prted", "")}, "local 127.0.0.1 []", "sudo -E"},
+		{"exec in this step", step + exec + `"5-60"}`, []process.Ancestor{stepd}, "slurm marked []", ""},
+		{"exec in an outer step", step + exec + `"4-50"}`, []process.Ancestor{stepd}, "slurm a []", ""},
+		{"a batch job from torchrun's worker", "TORCHELASTIC_RUN_ID=x " + hand, []process.Ancestor{batch}, "local 127.0.0.1 [torchrun env]", "ignored MASTER_ADDR"},
+		{"a script makes TF_CONFIG in a step", step + `TF_CONFIG={"task":{"type":"ps"}}`, []process.Ancestor{up("sh", step), stepd}, "slurm a []", ""},
+		{"a script copies the node's rank", step + "NODE_RANK=0 NNODES=1", []process.Ancestor{up("sh", step), stepd}, "slurm a []", ""},
+		{"the shell of srun --pty", pty, []process.Ancestor{{Program: "bash", Args: []string{"-l"}}, stepd}, "local 127.0.0.1 []", "--pty"},
+		{"a script under srun --pty", pty, []process.Ancestor{{Program: "bash", Args: []string{"job.sh"}}, stepd}, "slurm a []", ""},
+		{"a step from that shell, in a container", pty + "SLURM_STEP_ID=1", nil, "slurm a []", ""},
 	} {
 		source := process.Source{Vars: process.Parse(strings.Fields(c.vars)), Ancestors: c.ancestors, Offline: true}
 		info, err := Detect(t.Context(), Env(source.Handle()))
@@ -54,6 +60,33 @@ func TestNesting(t *testing.T) {
 		got := fmt.Sprint(info.Launcher, " ", info.CoordinatorAddr, " ", slices.Compact(passedOver))
 		if err != nil || got != c.want || !strings.Contains(warnings, c.warning) || (warnings == "") != (c.warning == "") {
 			t.Errorf("%s: got %s, %q, %v; want %s, %q", c.name, got, warnings, err, c.want, c.warning)
+		}
+	}
+}
+
+func TestLostVariables(t *testing.T) {
+	type chain = []process.Ancestor
+	stepd := process.Ancestor{Program: "slurmstepd", Title: "slurmstepd: [8.0]"}
+	for _, c := range []struct {
+		vars      string
+		ancestors chain
+		want      string // the launcher that the error names, or "" for a world of one
+	}{
+		{"", chain{stepd}, "slurmstepd"},
+		{"SLURM_JOB_ID=8", chain{stepd}, "slurmstepd"},
+		{"", chain{{Program: "sudo", Environ: "OMPI_COMM_WORLD_SIZE=2"}, {Program: "prted"}}, "prted"},
+		{"", chain{{Program: "hydra_pmi_proxy"}}, "hydra_pmi_proxy"},
+		{"", chain{{Program: "pt_elastic"}}, "torchrun"},
+		{"", chain{{Program: "clusterenv", Args: []string{"run", "-n", "2"}}}, "clusterenv"},
+		{"CLUSTERENV_LAUNCHER=local", chain{stepd}, ""},
+		{"", chain{{Program: "jupyter", Environ: "SLURM_STEP_NUM_TASKS=1"}, stepd}, ""},
+		{"", chain{{Program: "slurmstepd", Title: "slurmstepd: [8.batch]"}, {Program: "prted"}}, ""},
+		{"", chain{{Program: "slurmstepd", Title: "slurmstepd: [8.interactive]"}}, ""},
+	} {
+		source := process.Source{Vars: process.Parse(strings.Fields(c.vars)), Ancestors: c.ancestors, Offline: true}
+		info, err := Detect(t.Context(), Env(source.Handle()))
+		if c.want == "" && info.WorldSize != 1 || c.want != "" && !strings.Contains(fmt.Sprint(err), c.want+" started this process") {
+			t.Errorf("%q under %v: got a world of %d, %v; want %q", c.vars, c.ancestors, info.WorldSize, err, c.want)
 		}
 	}
 }

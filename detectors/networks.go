@@ -24,29 +24,20 @@ type networks []netip.Prefix
 
 // localNetworks returns the addresses that may lead to this host, IPv4 first.
 // On rank 0, those that its name resolves to come before all others.
-func localNetworks(ctx context.Context, c *claim, filter string) (networks, error) {
+func localNetworks(ctx context.Context, d *detection, filter string) (networks, error) {
 	var nets networks
-	interfaces, _ := net.Interfaces()
-	for _, iface := range interfaces {
-		if iface.Flags&net.FlagUp == 0 || !netif.Match(cmp.Or(filter, "^"+netif.Bridges), iface.Name) {
-			continue
-		}
-		addrs, _ := iface.Addrs()
-		for _, addr := range addrs {
-			if prefix, err := netip.ParsePrefix(addr.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-				nets = append(nets, prefix)
-			}
-		}
+	for _, iface := range netif.Routable(filter) {
+		nets = append(nets, iface.Addrs...)
 	}
 	if len(nets) == 0 && filter != "" {
 		return nil, fmt.Errorf("%s=%q matches no interface of %s that other hosts can reach; correct it, or unset it",
-			c.env.label(settings.InterfacesVar), filter, c.env.Hostname())
+			d.env.label(settings.InterfacesVar), filter, d.env.Hostname())
 	}
 	var named []netip.Addr
-	if c.Rank == 0 && len(nets) > 1 {
+	if d.Rank == 0 && len(nets) > 1 {
 		ctx, cancel := context.WithTimeout(ctx, ownNameTimeout)
 		defer cancel()
-		named, _ = net.DefaultResolver.LookupNetIP(ctx, "ip", c.env.Hostname())
+		named, _ = net.DefaultResolver.LookupNetIP(ctx, "ip", d.env.Hostname())
 	}
 	isNamed := func(p netip.Prefix) bool {
 		return slices.ContainsFunc(named, func(a netip.Addr) bool { return a.Unmap() == p.Addr() })

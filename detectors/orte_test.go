@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/clusterenv/sdk/internal/launcher/address"
 )
 
 var orteURIs = map[string]string{
@@ -46,19 +48,17 @@ func TestORTE(t *testing.T) {
 	checkParser(t, orteNodeLists, parseORTENodes)
 }
 
-// Whichever hosts run ranks, exactly one meeting must have them all and a root.
-func TestOneORTEMeetingIsWhole(t *testing.T) {
+// Whichever hosts run ranks, exactly one rendezvous must have them all and a root.
+func TestOneORTERendezvousIsWhole(t *testing.T) {
 	hosts := []string{"login", "a", "b", "c", "d"}
 	for busy := 1; busy < 1<<len(hosts); busy++ {
-		attendees, roots := make([]int, len(hosts)), make([]int, len(hosts))
+		members, roots := make([]int, len(hosts)), make([]int, len(hosts))
 		for daemon := range hosts {
 			if busy&(1<<daemon) == 0 {
 				continue
 			}
-			c := newClaim(openMPIName, Env{})
-			c.LocalRank = 0
-			for i, at := range ortePlaces(c, orteURI{addrs: hosts[:1]}, daemon, hosts, 0) {
-				attendees[i] |= 1 << daemon
+			for i, at := range orteRendezvous(exchange{}, orteURI{addrs: hosts[:1]}, daemon, hosts, 0) {
+				members[i] |= 1 << daemon
 				if at.root {
 					roots[i]++
 				}
@@ -66,12 +66,12 @@ func TestOneORTEMeetingIsWhole(t *testing.T) {
 		}
 		whole := 0
 		for i := range hosts {
-			if attendees[i] == busy && roots[i] == 1 {
+			if members[i] == busy && roots[i] == 1 {
 				whole++
 			}
 		}
 		if whole != 1 {
-			t.Errorf("hosts %05b: %d meetings are whole", busy, whole)
+			t.Errorf("hosts %05b: %d rendezvous are whole", busy, whole)
 		}
 	}
 }
@@ -103,7 +103,7 @@ func FuzzORTEURI(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		uri, _ := parseORTEURI(text)
-		if slices.ContainsFunc(uri.addrs, func(addr string) bool { return !isHost(addr) || isLocalOnly(addr) }) {
+		if slices.ContainsFunc(uri.addrs, func(addr string) bool { return !address.IsHost(addr) || address.IsLocalOnly(addr) }) {
 			t.Fatalf("got %q", uri.addrs)
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/clusterenv/sdk/internal/launcher/apinfo"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 const (
@@ -22,51 +23,51 @@ const (
 func palsLauncher() launcher {
 	return launcher{
 		name:      "pals",
-		marks:     []string{palsRankVar, palsAppVar},
-		programs:  []string{"palsd"},
+		signature: []string{palsRankVar, palsAppVar},
+		programs:  process.PALSDaemons,
 		transient: true,
 		detect:    detectPALS,
 	}
 }
 
-func detectPALS(_ context.Context, c *claim) error {
+func detectPALS(_ context.Context, d *detection) error {
 	// Flux and Slurm imitate PALS for the sake of Cray's MPI.
-	rank := c.env.Get(palsRankVar)
-	if rank == "" || rank == c.env.Get(fluxRankVar) || c.env.Get(palsAppVar) == c.env.Get(slurmJobVar)+"."+c.env.Get(slurmStepVar) {
+	rank := d.env.Get(palsRankVar)
+	if rank == "" || rank == d.env.Get(fluxRankVar) || d.env.Get(palsAppVar) == d.env.Get(slurmJobVar)+"."+d.env.Get(slurmStepVar) {
 		return ErrNotPresent
 	}
-	c.joinJobID(c.firstSet(palsAppVar, pbsJobVar))
+	d.joinJobID(d.env.firstSet(palsAppVar, pbsJobVar))
 
 	// PALS sets the PMI_ variables on some systems only. If their rank differs, they are an outer job's.
 	sizeVar := ""
-	if pmiRank, ok := c.env.Lookup(pmiRankVar); c.env.has(pmiSizeVar) && (!ok || pmiRank == rank) {
+	if pmiRank, ok := d.env.Lookup(pmiRankVar); d.env.has(pmiSizeVar) && (!ok || pmiRank == rank) {
 		sizeVar = pmiSizeVar
 	}
-	if c.env.has(palsAppInfoVar) {
-		err := c.readAppInfo(sizeVar)
+	if d.env.has(palsAppInfoVar) {
+		err := readAppInfo(d, sizeVar)
 		if err == nil {
 			return nil
 		}
-		c.warnf(c.Launcher, "cannot use %s, so the variables must do: %v; make the file visible to every rank", palsAppInfoVar, err)
+		d.warnf(d.Launcher, "cannot use %s, so the variables must do: %v; make the file visible to every rank", palsAppInfoVar, err)
 	}
 
-	if sizeVar == "" && !c.env.has(worldSizeVar) {
-		c.index(palsRankVar, Unknown)
+	if sizeVar == "" && !d.env.has(worldSizeVar) {
+		d.index(palsRankVar, Unknown)
 		return fmt.Errorf("neither PMI_SIZE nor a readable file in %s gives the number of ranks: set %s to it", palsAppInfoVar, worldSizeVar)
 	}
-	c.readWorld(palsRankVar, c.firstSet(sizeVar, worldSizeVar))
-	c.readLocal("PALS_LOCAL_RANKID", c.firstSet("PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE"))
-	c.readNode(palsNodeVar, "")
-	if c.env.has(pbsNodeFileVar) && c.LocalSize != c.WorldSize && !c.userNamesCoordinator() {
-		c.readPBSNodeFile()
+	d.readWorld(palsRankVar, d.env.firstSet(sizeVar, worldSizeVar))
+	d.readLocal("PALS_LOCAL_RANKID", d.env.firstSet("PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE"))
+	d.readNode(palsNodeVar, "")
+	if d.env.has(pbsNodeFileVar) && d.LocalSize != d.WorldSize && !userNamesCoordinator(d.env) {
+		readPBSNodeFile(d)
 	}
 	return nil
 }
 
 // readAppInfo fills everything from the file that places each rank. It returns
 // an error, and fills nothing, if that is unreadable or another application's.
-func (c *claim) readAppInfo(sizeVar string) error {
-	file, err := readSmallFile(c.env.Get(palsAppInfoVar))
+func readAppInfo(d *detection, sizeVar string) error {
+	file, err := readSmallFile(d.env.Get(palsAppInfoVar))
 	if err != nil {
 		return err
 	}
@@ -77,38 +78,38 @@ func (c *claim) readAppInfo(sizeVar string) error {
 	if err != nil {
 		return err
 	}
-	if size, ok := c.env.Lookup(sizeVar); ok && size != strconv.Itoa(len(hosts)) {
+	if size, ok := d.env.Lookup(sizeVar); ok && size != strconv.Itoa(len(hosts)) {
 		return fmt.Errorf("it has %d ranks, but %s is %s", len(hosts), sizeVar, size)
 	}
-	if c.Rank = c.index(palsRankVar, len(hosts)); c.Rank != Unknown {
-		c.source(palsRankVar, fieldRank)
-		c.layOutByHost(hosts, palsAppInfoVar)
+	if d.Rank = d.index(palsRankVar, len(hosts)); d.Rank != Unknown {
+		d.source(palsRankVar, fieldRank)
+		d.layOutByHost(hosts, palsAppInfoVar)
 	}
 	return nil
 }
 
 // readPBSNodeFile takes the allocation's first host as rank 0's, unless this
 // host's place shows that mpiexec was given a list of its own.
-func (c *claim) readPBSNodeFile() {
-	hosts, err := readHostFile(c.env.Get(pbsNodeFileVar))
+func readPBSNodeFile(d *detection) {
+	hosts, err := readHostFile(d.env.Get(pbsNodeFileVar))
 	if err != nil {
-		c.reject(pbsNodeFileVar, "%w; set %s to rank 0's host in its place", err, masterAddrVar)
+		d.reject(pbsNodeFileVar, "%w; set %s to rank 0's host in its place", err, masterAddrVar)
 		return
 	}
-	if at := c.ownPosition(distinctHosts(hosts)); at != Unknown && c.NodeRank != Unknown && at != c.NodeRank {
-		c.reject(pbsNodeFileVar, "this host is node %d there, but %s is %d, so its first host need not be rank 0's; set %s to that",
-			at, palsNodeVar, c.NodeRank, masterAddrVar)
+	if at := ownPosition(d.env, distinctHosts(hosts)); at != Unknown && d.NodeRank != Unknown && at != d.NodeRank {
+		d.reject(pbsNodeFileVar, "this host is node %d there, but %s is %d, so its first host need not be rank 0's; set %s to that",
+			at, palsNodeVar, d.NodeRank, masterAddrVar)
 		return
 	}
-	c.CoordinatorAddr = hosts[0]
-	c.source("the first host in "+pbsNodeFileVar, fieldCoordinator)
+	d.CoordinatorAddr = hosts[0]
+	d.source("the first host in "+pbsNodeFileVar, fieldCoordinator)
 }
 
 // pbsJobLauncher only explains why the script of a PBS job is a world of one.
 func pbsJobLauncher() launcher {
-	return launcher{name: "pals", marks: []string{pbsJobVar}, detect: func(_ context.Context, c *claim) error {
-		hosts, _ := readHostFile(c.env.Get(pbsNodeFileVar))
-		c.hintAtLauncher("a PBS", "mpiexec", hosts)
+	return launcher{name: "pals", signature: []string{pbsJobVar}, detect: func(_ context.Context, d *detection) error {
+		hosts, _ := readHostFile(d.env.Get(pbsNodeFileVar))
+		hintAtLauncher(d, "a PBS", "mpiexec", len(distinctHosts(hosts)))
 		return ErrNotPresent
 	}}
 }

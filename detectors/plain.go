@@ -3,8 +3,12 @@ package detectors
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 
+	"github.com/clusterenv/sdk/internal/launcher/address"
+	"github.com/clusterenv/sdk/internal/launcher/marker"
 	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
@@ -15,45 +19,81 @@ const (
 	worldSizeVar      = "WORLD_SIZE"
 	localRankVar      = "LOCAL_RANK"
 	localWorldSizeVar = "LOCAL_WORLD_SIZE"
+	nodeRankVar       = "NODE_RANK"
+	nodesVar          = "NNODES"
 	groupRankVar      = "GROUP_RANK"
 	groupWorldSizeVar = "GROUP_WORLD_SIZE"
 )
 
 // plainLauncher reads the variables of torch's env:// convention, whoever set them.
 func plainLauncher() launcher {
-	return launcher{name: plainName, marks: []string{rankVar, worldSizeVar}, detect: detectPlain}
+	return launcher{name: plainName, signature: []string{rankVar, worldSizeVar}, detect: detectPlain}
 }
 
-func detectPlain(_ context.Context, c *claim) error {
-	if !c.env.has(rankVar) && c.env.Get(worldSizeVar) == "1" {
+func detectPlain(_ context.Context, d *detection) error {
+	if !d.env.has(rankVar) && d.env.Get(worldSizeVar) == "1" || hasOnlyNodeRank(d.env) {
 		return ErrNotPresent
 	}
-	c.readWorld(rankVar, worldSizeVar)
-	if c.WorldSize == 1 {
+	d.readWorld(rankVar, worldSizeVar)
+	if d.WorldSize == 1 {
 		return nil
 	}
 	// Inside a launcher that sets the layout's variables too, they describe its job.
-	if c.firstSet(torchRunIDVar, markerVar) == "" {
+	if d.env.firstSet(torchRunIDVar, marker.Var) == "" {
 		// LOCAL_SIZE is DeepSpeed's name, and NNODES that of many launch scripts.
-		c.readLocal(localRankVar, c.firstSet(localWorldSizeVar, "LOCAL_SIZE"))
-		c.readNode(c.firstSet("NODE_RANK", groupRankVar), c.firstSet(process.NumNodesVar, groupWorldSizeVar, "NNODES"))
+		d.readLocal(localRankVar, d.env.firstSet(localWorldSizeVar, "LOCAL_SIZE"))
+		d.readNode(d.env.firstSet(nodeRankVar, groupRankVar), d.env.firstSet(process.NumNodesVar, groupWorldSizeVar, nodesVar))
 	}
 
-	name := c.firstSet(process.CoordinatorVar, masterAddrVar)
-	host, _, err := splitAddress(c.env.Get(name))
+	name := d.env.firstSet(process.CoordinatorVar, masterAddrVar)
+	host, _, err := address.Split(d.env.Get(name))
 	switch {
-	case err != nil || !isLocalOnly(host):
-	case name == masterAddrVar && inMasterPod(c.env):
-		c.gather = func(ctx context.Context, m meeting) ([]member, error) {
-			// With a name beside loopback, the meeting is open to other hosts.
-			here := place{hosts: []string{loopback, c.env.Hostname()}, root: c.Rank == 0}
-			return c.meet(ctx, m.keyedByUser(c), here)
+	case err != nil || !address.IsLocalOnly(host):
+	case name == masterAddrVar && inMasterPod(d.env):
+		d.plan.gather = func(ctx context.Context, x exchange) ([]member, error) {
+			// With a name beside loopback, the rendezvous is open to other hosts.
+			here := rendezvous{hosts: []string{loopback, d.env.Hostname()}, root: d.Rank == 0}
+			return x.keyedByUser().at(ctx, here)
 		}
-	case c.LocalSize == Unknown && c.NumNodes == Unknown && c.NodeRank <= 0:
-		c.NumNodes = 1
-		c.source("the coordinator is a loopback address", fieldNumNodes)
+	case d.LocalSize == Unknown && d.NumNodes == Unknown && d.NodeRank <= 0:
+		d.NumNodes = 1
+		d.source("the coordinator is a loopback address", fieldNumNodes)
 	}
 	return nil
+}
+
+// nodeRankLauncher reads the variables that a script gives each node for torchrun's
+// flags. Scripts also copy them from a launcher, so it counts only if there is none.
+func nodeRankLauncher() launcher {
+	return launcher{name: plainName, detect: func(_ context.Context, d *detection) error {
+		if !hasOnlyNodeRank(d.env) {
+			return ErrNotPresent
+		}
+		sizeVar := d.env.firstSet(process.NumNodesVar, nodesVar)
+		d.readWorld(nodeRankVar, sizeVar)
+		d.onePerNode()
+		countNodesInWorldSize(d, sizeVar)
+		return nil
+	}}
+}
+
+func hasOnlyNodeRank(env Env) bool {
+	return env.has(nodeRankVar) && env.firstSet(process.NumNodesVar, nodesVar) != "" && env.firstSet(rankVar, localRankVar) == ""
+}
+
+// countNodesInWorldSize makes WORLD_SIZE agree with the number of nodes for the
+// rest of this detection. Otherwise it would pass for the sign of another job,
+// to which MASTER_ADDR belongs.
+func countNodesInWorldSize(d *detection, sizeVar string) {
+	processes, nodes := d.env.Get(worldSizeVar), d.env.Get(sizeVar)
+	if processes == "" || processes == nodes {
+		return
+	}
+	d.source(sizeVar+"; WORLD_SIZE="+processes+" counts the processes that torchrun would start", fieldWorldSize)
+	view := *d.env.source()
+	view.Overrides.Vars = maps.Clone(view.Overrides.Vars)
+	view.Overrides.Set(worldSizeVar, nodes)
+	d.env = Env(view.Handle())
 }
 
 // inMasterPod reports whether this may be the master of a PyTorchJob or its like.
@@ -63,14 +103,18 @@ func inMasterPod(env Env) bool {
 	return env.has(inPodVar) && (strings.HasSuffix(env.Hostname(), "-master-0") || env.Get("PYTHONUNBUFFERED") == "0")
 }
 
-// plainDefers reports whether RANK and WORLD_SIZE should yield to one of the
-// launchers around them, as when a wrapper has only copied its values.
-func plainDefers(ctx context.Context, env Env, outer []layer) bool {
+// plainYields reports whether RANK and WORLD_SIZE, which are nest[i], should
+// yield to another launcher: they are an earlier torchrun's, or a wrapper has
+// only copied them from one of the launchers around.
+func plainYields(ctx context.Context, env Env, nest []layer, i int) bool {
+	if env.has(torchRunIDVar) && slices.ContainsFunc(nest, func(l layer) bool { return l.name == torchrunName && l.stale() && l.depth == nest[i].depth }) {
+		return true
+	}
 	env = env.WithOffline()
 	plain, _ := plainLauncher().read(ctx, env)
-	for _, l := range outer {
+	for _, l := range nest[i+1:] {
 		other, err := l.read(ctx, env)
-		if l.stale() || l.generic || errors.Is(err, ErrNotPresent) {
+		if l.stale() || l.generic || !l.seenIn(env) || errors.Is(err, ErrNotPresent) {
 			continue
 		}
 		partial := !env.has(rankVar) || !env.has(worldSizeVar)

@@ -86,6 +86,21 @@ func TestPlatformsJoin(t *testing.T) {
 			"PALS with a node file", cyclic,
 			`PALS_APID=a PALS_RANKID=$R PALS_LOCAL_RANKID=$L PALS_LOCAL_SIZE=$LS PALS_NODEID=$N PMI_RANK=$R PMI_SIZE=5 PBS_NODEFILE=nodes`, "pals at node10",
 		},
+		{"JAXJob", perNode, `KUBERNETES_SERVICE_HOST=unused PROCESS_ID=$R NUM_PROCESSES=3 COORDINATOR_ADDRESS=node10 COORDINATOR_PORT=6666 CLUSTERENV_SECRET=s`, "kubernetes at node10"},
+		{"NODE_RANK and NNODES", perNode, `NODE_RANK=$R NNODES=3 MASTER_ADDR=node10`, "env at node10"},
+		{"HTCondor", cyclic, `_CONDOR_PROCNO=$R _CONDOR_NPROCS=5 CLUSTERENV_COORDINATOR=node10`, "htcondor at node10"},
+		{"aprun", cyclic, `ALPS_APP_PE=$R ALPS_APP_ID=9 WORLD_SIZE=5 MASTER_ADDR=node10`, "aprun at node10"},
+		{
+			"Horovod, started on another node than rank 0's", cyclic,
+			`HOROVOD_RANK=$R HOROVOD_SIZE=5 HOROVOD_LOCAL_RANK=$L HOROVOD_LOCAL_SIZE=$LS HOROVOD_GLOO_RENDEZVOUS_ADDR=10.77.0.9 HOROVOD_GLOO_RENDEZVOUS_PORT=5`,
+			"horovod at 10.77.0.10",
+		},
+		{
+			"Slurm 26.05, in the order of the switches", []string{"node10", "node10", "node11", "node11", "node9", "node9"},
+			`SLURM_JOB_SLUID=s SLURM_TOPOLOGY_ADDR_PATTERN=switch.node SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_PROCID=$R SLURM_STEP_NUM_TASKS=6 SLURM_LOCALID=$L ` +
+				`SLURM_NODEID=$(((N+1)%3)) SLURM_GTIDS=$((2*N)),$((2*N+1)) SLURM_STEP_NODELIST='node[9-11]' SLURM_STEP_TASKS_PER_NODE='2(x3)' SLURMD_NODENAME=$(hostname)`,
+			"slurm at 10.77.0.10",
+		},
 		{"Flux with MASTER_ADDR", cyclic, `FLUX_JOB_ID=f1 FLUX_TASK_RANK=$R FLUX_TASK_LOCAL_ID=$L FLUX_JOB_SIZE=5 FLUX_JOB_NNODES=3 MASTER_ADDR=node10`, "flux at node10"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -116,10 +131,13 @@ func TestPlatformsJoin(t *testing.T) {
 		return string(out)
 	}
 	t.Run("Flux by PMI, served by Hydra", func(t *testing.T) {
-		const task = `unset MPI_LOCALRANKID MPI_LOCALNRANKS; FLUX_JOB_ID=f1 FLUX_TASK_RANK=$PMI_RANK FLUX_JOB_SIZE=$PMI_SIZE FLUX_JOB_NNODES=3 "$0"; exit`
+		// Unlike Flux, Hydra wants PMI finalized, so the shell does that. Under Flux a keeper's finalize would fail the job.
+		const task = `unset MPI_LOCALRANKID MPI_LOCALNRANKS; FLUX_JOB_ID=f1 FLUX_TASK_RANK=$PMI_RANK FLUX_JOB_SIZE=$PMI_SIZE FLUX_JOB_NNODES=3 "$0"
+			for fd in $(grep -ls "clusterenv-pmi-keepe[r]" /proc/[0-9]*/cmdline); do echo "a keeper was left: $fd"; done
+			echo cmd=finalize >&$PMI_FD; read -r -u $PMI_FD`
 		for _, hosts := range [][]string{perNode, cyclic} {
 			out := launch(t, lab.Tool(t, "mpiexec.hydra"), "-launcher", "ssh", "-launcher-exec", l.Rsh(),
-				"-hosts", strings.Join(perNode, ","), "-n", fmt.Sprint(len(hosts)), "sh", "-c", task, program)
+				"-hosts", strings.Join(perNode, ","), "-n", fmt.Sprint(len(hosts)), "bash", "-c", task, program)
 			checkJoined(t, out, hosts, "flux at 10.77.0.10")
 		}
 	})

@@ -14,9 +14,9 @@ import (
 
 const keeperShell = "/bin/sh"
 
-// A card is a rank's record with its addresses, which an exchange through the
+// A pmiRecord is a rank's record with its addresses, which an exchange through the
 // launcher does not discover by itself.
-type card struct {
+type pmiRecord struct {
 	Record json.RawMessage `json:"r"`
 	Nets   networks        `json:"n"`
 	Key    string          `json:"k,omitempty"` // rank 0's, by which the ranks prove membership
@@ -24,13 +24,13 @@ type card struct {
 
 // gatherByPMI runs the exchange, or reads the one that an earlier process of
 // this rank ran. It calls first, if not nil, before a new one.
-func gatherByPMI(ctx context.Context, c *claim, m meeting, client *pmi.Client, first func()) ([]member, error) {
-	nets, err := localNetworks(ctx, c, m.settings.Interfaces)
+func gatherByPMI(ctx context.Context, d *detection, x exchange, client *pmi.Client, first func()) ([]member, error) {
+	nets, err := localNetworks(ctx, d, x.settings.Interfaces)
 	if err != nil {
 		return nil, err
 	}
-	mine := card{Record: m.record, Nets: nets}
-	if c.Rank == 0 && client.Private() {
+	mine := pmiRecord{Record: x.record, Nets: nets}
+	if d.Rank == 0 && client.Private() {
 		mine.Key = rand.Text()
 	}
 	own, err := json.Marshal(mine)
@@ -42,21 +42,21 @@ func gatherByPMI(ctx context.Context, c *claim, m meeting, client *pmi.Client, f
 		return nil, fmt.Errorf("%w; if MPI was finalized here before, detect before that", err)
 	}
 	var values [][]byte
-	gathered, err := client.Gathered(ctx, c.Rank)
+	gathered, err := client.Gathered(ctx, d.Rank)
 	if gathered {
-		values, err = client.Values(ctx, c.WorldSize)
+		values, err = client.Values(ctx, d.WorldSize)
 	} else if err == nil {
 		if first != nil {
 			first()
 		}
-		values, err = client.AllGather(ctx, c.Rank, c.WorldSize, own)
+		values, err = client.AllGather(ctx, d.Rank, d.WorldSize, own)
 	}
 	if err != nil {
 		return nil, err
 	}
 	members, all := make([]member, len(values)), make([]networks, len(values))
 	for rank, value := range values {
-		var theirs card
+		var theirs pmiRecord
 		if err := json.Unmarshal(value, &theirs); err != nil {
 			return nil, fmt.Errorf("the record of rank %d: %w", rank, err)
 		}
@@ -66,7 +66,7 @@ func gatherByPMI(ctx context.Context, c *claim, m meeting, client *pmi.Client, f
 		members[rank], all[rank] = member{record: theirs.Record, addrs: theirs.Nets.addrs()}, theirs.Nets
 	}
 	members[0].addrs = reachableFirst(all).addrs()
-	if c.JobID == "" {
+	if d.JobID == "" {
 		members[0].jobID = "pmi-" + store
 	}
 	return members, nil
@@ -80,21 +80,21 @@ var fdSession struct {
 	kept bool
 }
 
-func gatherByFD(ctx context.Context, c *claim, m meeting, client *pmi.Client) ([]member, error) {
+func gatherByFD(ctx context.Context, d *detection, x exchange, client *pmi.Client) ([]member, error) {
 	fdSession.Lock()
 	defer fdSession.Unlock()
 	if fdSession.err != nil {
 		return nil, fdSession.err
 	}
 	var noKeeper error
-	members, err := gatherByPMI(ctx, c, m, client, func() {
+	members, err := gatherByPMI(ctx, d, x, client, func() {
 		// Flux needs no finalize, and fails the job for a request that follows a task's end.
-		if c.Launcher != "flux" {
-			noKeeper = keepFD(c.env)
+		if d.Launcher != fluxName {
+			noKeeper = keepFD(d.env)
 		}
 	})
 	if err == nil && noKeeper != nil {
-		err = finalizeUnkept(ctx, c, client, noKeeper)
+		err = finalizeUnkept(ctx, d, client, noKeeper)
 	}
 	fdSession.err = err
 	return members, err
@@ -114,8 +114,8 @@ func keepFD(env Env) error {
 	return err
 }
 
-func finalizeUnkept(ctx context.Context, c *claim, client *pmi.Client, why error) error {
-	c.warnf(pmiName, "PMI is finalized, so MPI_Init cannot follow in this rank, because no keeper could be left (%v); "+
+func finalizeUnkept(ctx context.Context, d *detection, client *pmi.Client, why error) error {
+	d.warnf(pmiName, "PMI is finalized, so MPI_Init cannot follow in this rank, because no keeper could be left (%v); "+
 		"to use MPI, run under a shell, with %s present", why, keeperShell)
 	return client.Finalize(ctx)
 }
@@ -123,7 +123,7 @@ func finalizeUnkept(ctx context.Context, c *claim, client *pmi.Client, why error
 // rankProcess returns the process that the launcher started: this one, or the
 // wrapper around it, which may go on to run an MPI program.
 func rankProcess(env Env) int {
-	pid, session := os.Getpid(), launcher{marks: []string{pmiFDVar, pmiRankVar, pmiSizeVar}}
+	pid, session := os.Getpid(), launcher{signature: []string{pmiFDVar, pmiRankVar, pmiSizeVar}}
 	server := pmi.ServerPID(descriptorIn(env))
 	for ancestor := range env.source().Lineage() {
 		if ancestor.PID == server || !session.inheritedFrom(ancestor, env) {

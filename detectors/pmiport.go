@@ -19,25 +19,25 @@ var portSession struct {
 }
 
 // identifyByPort serves mpiexec -pmi-port, under which no variable holds the size.
-func identifyByPort(ctx context.Context, c *claim) error {
-	id := c.index(pmiIDVar, Unknown)
-	if _, port := c.address(pmiPortVar); port == 0 && len(c.errs) == 0 {
-		c.reject(pmiPortVar, "want the host:port that mpiexec gave")
+func identifyByPort(ctx context.Context, d *detection) error {
+	id := d.index(pmiIDVar, Unknown)
+	if _, port := d.hostPort(pmiPortVar); port == 0 && len(d.errs) == 0 {
+		d.reject(pmiPortVar, "want the host:port that mpiexec gave")
 	}
-	if len(c.errs) > 0 {
+	if len(d.errs) > 0 {
 		return nil
 	}
-	if c.env.Offline() || !c.env.source().Live() {
-		c.onlineOnly = true
+	if d.env.Offline() || !d.env.source().Live() {
+		d.onlineOnly = true
 		return errors.New("under mpiexec -pmi-port only the launcher knows the world's size; detect online, with the process's own variables")
 	}
 	s := &portSession
 	s.Lock()
 	defer s.Unlock()
 	if s.store == "" {
-		client, err := pmi.Dial(ctx, c.env.Get(pmiPortVar))
+		client, err := pmi.Dial(ctx, d.env.Get(pmiPortVar))
 		if err != nil {
-			return fmt.Errorf("%s=%q: %w; unset it if an outer job left it behind", pmiPortVar, c.env.Get(pmiPortVar), err)
+			return fmt.Errorf("%s=%q: %w; unset it if an outer job left it behind", pmiPortVar, d.env.Get(pmiPortVar), err)
 		}
 		if s.rank, s.size, err = client.Identify(ctx, id); err == nil {
 			s.store, err = client.Init(ctx)
@@ -48,19 +48,19 @@ func identifyByPort(ctx context.Context, c *claim) error {
 		}
 		s.client = client
 	}
-	c.Rank, c.WorldSize, c.JobID = s.rank, s.size, "pmi-"+s.store
-	c.source("the launcher, at "+pmiPortVar, fieldRank, fieldWorldSize, fieldJobID)
-	if s.size == 1 || c.env.Get(hydraLocalSizeVar) == fmt.Sprint(s.size) {
-		return endPortSession(ctx, c)
+	d.Rank, d.WorldSize, d.JobID = s.rank, s.size, "pmi-"+s.store
+	d.source("the launcher, at "+pmiPortVar, fieldRank, fieldWorldSize, fieldJobID)
+	if s.size == 1 || d.env.Get(hydraLocalSizeVar) == fmt.Sprint(s.size) {
+		return endPortSession(ctx, d)
 	}
-	c.gather = func(ctx context.Context, m meeting) ([]member, error) {
+	d.plan.gather = func(ctx context.Context, x exchange) ([]member, error) {
 		s.Lock()
 		defer s.Unlock()
 		if s.client == nil {
 			return nil, errors.New("an earlier exchange through PMI failed")
 		}
-		members, err := gatherByPMI(ctx, c, m, s.client, nil)
-		if ended := endPortSession(ctx, c); err == nil {
+		members, err := gatherByPMI(ctx, d, x, s.client, nil)
+		if ended := endPortSession(ctx, d); err == nil {
 			err = ended
 		}
 		return members, err
@@ -68,7 +68,7 @@ func identifyByPort(ctx context.Context, c *claim) error {
 	return nil
 }
 
-func endPortSession(ctx context.Context, c *claim) error {
+func endPortSession(ctx context.Context, d *detection) error {
 	client := portSession.client
 	if client == nil {
 		return nil
@@ -76,7 +76,7 @@ func endPortSession(ctx context.Context, c *claim) error {
 	portSession.client = nil
 	defer client.Close()
 	if err := client.Hold(keeperShell); err != nil {
-		return finalizeUnkept(ctx, c, client, err)
+		return finalizeUnkept(ctx, d, client, err)
 	}
 	return nil
 }

@@ -49,6 +49,8 @@ func (r recordedRank) check(t *testing.T, lenient bool) detectors.ClusterInfo {
 	for field, want := range r.Want {
 		if number, ok := want.(float64); ok {
 			want = int(number)
+		} else if want == nil {
+			want = ""
 		}
 		if got[field] != want && (!lenient || got[field] != detectors.Unknown) {
 			t.Errorf("rank %d: %s is %v, want %v", info.Rank, field, got[field], want)

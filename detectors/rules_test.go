@@ -1,6 +1,9 @@
 package detectors_test
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 const (
 	slurmTask = "SLURM_JOB_ID=48213 SLURM_STEP_ID=0 SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=4 SLURM_LOCALID=1 SLURM_NODEID=1 " +
@@ -57,7 +60,7 @@ func TestCoordinator(t *testing.T) {
 }
 
 func TestLayouts(t *testing.T) {
-	const alone = "local 0/1 local 0/1 node 0/1 127.0.0.1"
+	const alone, switches = platformAlone, "SLURM_JOB_SLUID=s SLURM_TOPOLOGY_ADDR_PATTERN=switch.node "
 	runPlatformCases(t, []platformCase{
 		{name: "loopback means one host", vars: platformVars("RANK=2 WORLD_SIZE=3 MASTER_ADDR=[::1] MASTER_PORT=5"),
 			want: "env 2/3 local 2/3 node 0/1 ::1", job: "env-::1-5"},
@@ -70,7 +73,22 @@ func TestLayouts(t *testing.T) {
 		{name: "a rank on each node", vars: platformVars("RANK=2 WORLD_SIZE=3 NNODES=3 MASTER_ADDR=a"), want: "env 2/3 local 0/1 node 2/3 a"},
 		{name: "empty is unset", vars: platformVars("RANK= WORLD_SIZE= MASTER_ADDR= MASTER_PORT="), want: alone},
 		{name: "any port for a world of one", vars: platformVars("RANK=0 WORLD_SIZE=1 MASTER_PORT=0"), want: "env 0/1 local 0/1 node 0/1 127.0.0.1"},
-		{name: "nodes but no rank", vars: platformVars("CLUSTERENV_NUM_NODES=2"), want: alone, warning: "RANK and WORLD_SIZE"},
+		{name: "nodes but no rank", vars: platformVars("CLUSTERENV_NUM_NODES=2"), errs: []string{"NODE_RANK", "RANK and WORLD_SIZE", "CLUSTERENV_LAUNCHER=local"}},
+		{name: "a node's rank but no size", vars: platformVars("NODE_RANK=1 MASTER_ADDR=a"), errs: []string{"NNODES"}},
+		{name: "a script's count of nodes", vars: platformVars("NNODES=2"), want: alone, warning: "NODE_RANK"},
+		{name: "a script's flags for torchrun", vars: platformVars("NODE_RANK=1 NNODES=2 WORLD_SIZE=16 MASTER_ADDR=a MASTER_PORT=5"), want: "env 1/2 local 0/1 node 1/2 a", port: 5},
+		{name: "the same with our count", vars: platformVars("NODE_RANK=1 CLUSTERENV_NUM_NODES=3 CLUSTERENV_COORDINATOR=a"), want: "env 1/3 local 0/1 node 1/3 a"},
+		{name: "Slurm 26.05 on a flat network", vars: platformVars(slurmTask + "SLURM_JOB_SLUID=s SLURM_TOPOLOGY_ADDR_PATTERN=node"), want: slurmPlace + "cn01"},
+		{name: "Slurm 26.05 with switches", vars: platformVars(slurmTask + switches), want: "slurm 3/4 local 1/2 node 1/2"},
+		{name: "which leave cyclic layouts alone", vars: platformVars(slurmTask + switches + "SLURM_DISTRIBUTION=cyclic SLURM_GTIDS=1,3"), want: slurmPlace + "cn01"},
+		{name: "blocks out of order, with a coordinator", vars: platformVars(slurmTask + "SLURM_NODEID=0 SLURMD_NODENAME=cn01 CLUSTERENV_COORDINATOR=cn02"), want: slurmPlace + "cn02"},
+		{name: "a script's guess at rank 0's host", vars: platformVars(slurmTask + switches + "SLURM_PROCID=0 SLURM_GTIDS=0,1 MASTER_ADDR=cn01"),
+			want: "slurm 0/4 local 0/2 node 0/2 cn01", warning: "rank 0 on cn02"},
+		{name: "a virtual local rank on uneven nodes", vars: platformVars(torchRank + "WORLD_SIZE=6 GROUP_WORLD_SIZE=3 CUDA_VISIBLE_DEVICES=1 TORCHELASTIC_ERROR_FILE=/t/attempt_0/1/error.json"),
+			want: "torchrun 2/6 local 1/2 node 1/3 127.0.0.1"},
+		{name: "a real local rank 0 with one GPU", vars: platformVars(torchRank + "CUDA_VISIBLE_DEVICES=1"), want: "torchrun 2/4 local 0/2 node 1/2 127.0.0.1"},
+		{name: "run's own variables for torch", vars: platformVars(strings.Replace(marker, `"job_id"`, `"launcher":"run","job_id"`, 1) +
+			"TORCHELASTIC_RUN_ID=x RANK=1 WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=62000"), want: "run 1/2 local 1/2 node 0/1 127.0.0.1", job: "j"},
 		{name: "srun is missing", vars: platformVars("SLURM_JOB_ID=1 SLURM_PROCID=0 SLURM_TASKS_PER_NODE=4(x2)"), want: alone, warning: "put srun before"},
 		{name: "no GTIDS", vars: platformVars(slurmTask + "SLURM_GTIDS="), want: slurmPlace + "cn01"},
 		{name: "arbitrary", vars: platformVars(slurmTask + "SLURM_DISTRIBUTION=arbitrary"), want: "slurm 3/4 local 1/2 node ?/2"},

@@ -24,39 +24,39 @@ const (
 
 // sageMakerLauncher reads what SageMaker gives each instance of a training job.
 func sageMakerLauncher() launcher {
-	return launcher{name: "sagemaker", marks: []string{sageMakerHostVar, sageMakerHostsVar, sageMakerJobVar}, detect: detectSageMaker}
+	return launcher{name: "sagemaker", signature: []string{sageMakerHostVar, sageMakerHostsVar, sageMakerJobVar}, detect: detectSageMaker}
 }
 
-func detectSageMaker(_ context.Context, c *claim) error {
-	c.joinJobID(sageMakerJobVar)
-	if c.firstSet(sageMakerHostVar, sageMakerHostsVar) == "" {
-		return c.readSageMakerFile()
+func detectSageMaker(_ context.Context, d *detection) error {
+	d.joinJobID(sageMakerJobVar)
+	if d.env.firstSet(sageMakerHostVar, sageMakerHostsVar) == "" {
+		return readSageMakerFile(d)
 	}
-	own, from := c.text(sageMakerHostVar), sageMakerHostsVar
+	own, from := d.text(sageMakerHostVar), sageMakerHostsVar
 	var hosts []string
-	c.decodeJSON(sageMakerHostsVar, &hosts, `["algo-1","algo-2"]`)
+	d.decodeJSON(sageMakerHostsVar, &hosts, `["algo-1","algo-2"]`)
 
 	// In a heterogeneous cluster only some instance groups train, and algo-1 need not be in one.
 	var training struct {
 		Hosts []string `json:"distribution_hosts"`
 	}
-	if c.env.has(sageMakerTrainingVar) {
+	if d.env.has(sageMakerTrainingVar) {
 		// Not decodeJSON, whose message would show the job's hyperparameters.
-		if err := json.Unmarshal([]byte(c.env.Get(sageMakerTrainingVar)), &training); err != nil {
-			c.failf("%s is not the JSON that the toolkit sets; check how it was quoted, or unset it: %w", sageMakerTrainingVar, err)
+		if err := json.Unmarshal([]byte(d.env.Get(sageMakerTrainingVar)), &training); err != nil {
+			d.failf("%s is not the JSON that the toolkit sets; check how it was quoted, or unset it: %w", sageMakerTrainingVar, err)
 		}
 	}
 	if len(training.Hosts) > 0 {
 		hosts, from = training.Hosts, "distribution_hosts in "+sageMakerTrainingVar
 	}
-	if len(c.errs) > 0 {
+	if len(d.errs) > 0 {
 		return nil
 	}
-	return c.placeSageMakerHost(own, hosts, from)
+	return placeSageMakerHost(d, own, hosts, from)
 }
 
-func (c *claim) readSageMakerFile() error {
-	path := filepath.Join(cmp.Or(c.env.Get("SAGEMAKER_BASE_DIR"), "/opt/ml"), "input", "config", "resourceconfig.json")
+func readSageMakerFile(d *detection) error {
+	path := filepath.Join(cmp.Or(d.env.Get("SAGEMAKER_BASE_DIR"), "/opt/ml"), "input", "config", "resourceconfig.json")
 	data, err := readSmallFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return ErrNotPresent
@@ -71,11 +71,11 @@ func (c *claim) readSageMakerFile() error {
 	if err != nil {
 		return fmt.Errorf("reading %s: %w; set %s and %s in its place", path, err, sageMakerHostVar, sageMakerHostsVar)
 	}
-	return c.placeSageMakerHost(strings.TrimSpace(config.Own), config.Hosts, path)
+	return placeSageMakerHost(d, strings.TrimSpace(config.Own), config.Hosts, path)
 }
 
 // placeSageMakerHost keeps the list's order, as the toolkit does, though it has algo-10 before algo-2.
-func (c *claim) placeSageMakerHost(own string, list []string, from string) error {
+func placeSageMakerHost(d *detection, own string, list []string, from string) error {
 	hosts, err := bareHosts(list)
 	switch {
 	case err != nil:
@@ -85,8 +85,8 @@ func (c *claim) placeSageMakerHost(own string, list []string, from string) error
 	case !slices.Contains(hosts, own):
 		return fmt.Errorf("%s does not list this host, %q; detect only on the instances that train", from, own)
 	}
-	c.Rank = slices.Index(hosts, own)
-	c.source("the place of "+own+" in "+from, fieldRank)
-	c.layOutByHost(hosts, from)
+	d.Rank = slices.Index(hosts, own)
+	d.source("the place of "+own+" in "+from, fieldRank)
+	d.layOutByHost(hosts, from)
 	return nil
 }

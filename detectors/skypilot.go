@@ -11,38 +11,38 @@ const (
 // skyPilotLauncher reads what SkyPilot gives a task's run command on each node.
 func skyPilotLauncher() launcher {
 	// Not the size, which the setup command has too.
-	return launcher{name: "skypilot", marks: []string{skyRankVar, skyAddrsVar}, detect: detectSkyPilot}
+	return launcher{name: "skypilot", signature: []string{skyRankVar, skyAddrsVar}, detect: detectSkyPilot}
 }
 
-func detectSkyPilot(_ context.Context, c *claim) error {
+func detectSkyPilot(_ context.Context, d *detection) error {
 	var hosts []string
-	if text := c.text(skyAddrsVar); text != "" {
+	if text := d.text(skyAddrsVar); text != "" {
 		var err error
 		if hosts, err = bareHosts(listItems(text)); err != nil {
-			c.reject(skyAddrsVar, "%w", err)
+			d.reject(skyAddrsVar, "%w", err)
 		}
 	}
 	size := Unknown
 	if hosts != nil {
 		size = len(hosts)
 	}
-	if c.env.has(skyNodesVar) {
-		if size = c.count(skyNodesVar); size != Unknown && hosts != nil && size != len(hosts) {
-			c.reject(skyAddrsVar, "it lists %d nodes, but %s is %d; quote it when you pass it on, since it has a line for each", len(hosts), skyNodesVar, size)
+	if d.env.has(skyNodesVar) {
+		if size = d.count(skyNodesVar); size != Unknown && hosts != nil && size != len(hosts) {
+			d.reject(skyAddrsVar, "it lists %d nodes, but %s is %d; quote it when you pass it on, since it has a line for each", len(hosts), skyNodesVar, size)
 		}
 	}
-	rank := c.index(skyRankVar, size)
-	if len(c.errs) > 0 {
+	rank := d.index(skyRankVar, size)
+	if len(d.errs) > 0 {
 		return nil
 	}
-	c.Rank = rank
-	c.source(skyRankVar, fieldRank)
-	c.layOutByHost(hosts, skyAddrsVar)
+	d.Rank = rank
+	d.source(skyRankVar, fieldRank)
+	d.layOutByHost(hosts, skyAddrsVar)
 
 	// A managed job keeps its task id when it recovers on other machines.
-	if c.joinJobID("SKYPILOT_TASK_ID"); c.JobID != "" {
-		c.JobID += "-" + hosts[0]
-		c.source("SKYPILOT_TASK_ID and the first node", fieldJobID)
+	if d.joinJobID("SKYPILOT_TASK_ID"); d.JobID != "" {
+		d.JobID += "-" + hosts[0]
+		d.source("SKYPILOT_TASK_ID and the first node", fieldJobID)
 	}
 	return nil
 }

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/clusterenv/sdk/clusterenv"
+	"github.com/clusterenv/sdk/detectors"
 	"github.com/clusterenv/sdk/internal/cli/envformat"
 )
 
@@ -20,8 +22,9 @@ func newEnvCommand() *cobra.Command {
 PyTorch, DeepSpeed, accelerate, Lightning and JAX, and the NCCL settings for this
 machine. Whatever a value holds, it stays text when a shell evaluates it.
 
-Run it in every rank, inside the launcher. For a program that calls MPI_Init, use
-exec: an MPI launcher may serve each rank only once.`,
+Run it in every rank, inside the launcher: before it, in a batch script of several
+tasks, env refuses. For a program that calls MPI_Init, use exec: an MPI launcher
+may serve each rank only once.`,
 		Example: `  vars=$(clusterenv env) && eval "$vars"       # sh, bash, zsh
   clusterenv env --format fish | source
   clusterenv env --format dotenv > .env
@@ -34,12 +37,14 @@ exec: an MPI launcher may serve each rank only once.`,
 		if err != nil {
 			return err
 		}
-		base := os.Environ()
-		added := slices.DeleteFunc(env, func(entry string) bool { return slices.Contains(base, entry) })
 		if asJSON {
 			format = envformat.JSON
 		}
-		text, err := format.Encode(append(added, clusterenv.Variables(info, base)...))
+		if hint := missingLauncher(info); hint != "" && format != envformat.JSON {
+			return fmt.Errorf("env: %s. Ranks that are started later would each inherit a world of one: "+
+				"have the launcher run `clusterenv exec -- COMMAND`, or pass --launcher local for a process that works alone", hint)
+		}
+		text, err := format.Encode(addedVariables(info, os.Environ(), env))
 		if err != nil {
 			return err
 		}
@@ -52,4 +57,20 @@ exec: an MPI launcher may serve each rank only once.`,
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("format",
 		cobra.FixedCompletions(envformat.Names(), cobra.ShellCompDirectiveNoFileComp)))
 	return cmd
+}
+
+// addedVariables returns what env prints: the entries of tuned that base lacks, and the rank's own.
+func addedVariables(info clusterenv.ClusterInfo, base, tuned []string) []string {
+	added := slices.DeleteFunc(slices.Clone(tuned), func(entry string) bool { return slices.Contains(base, entry) })
+	return append(added, clusterenv.Variables(info, base)...)
+}
+
+// missingLauncher returns detection's warning that a world of one has room for more ranks, or "".
+func missingLauncher(info clusterenv.ClusterInfo) string {
+	for _, note := range info.Notes {
+		if info.Launcher == "local" && note.Kind == detectors.NoteWarning && note.Subject == "world_size" {
+			return note.Text
+		}
+	}
+	return ""
 }

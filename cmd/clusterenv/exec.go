@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -44,16 +46,28 @@ it may call MPI_Init. If it cannot be started the status is 127 (not found) or 1
 		if err != nil {
 			return err
 		}
+		if info.Launcher == "local" && isLauncher(args[0]) {
+			fmt.Fprintf(cmd.ErrOrStderr(), "clusterenv: %s starts ranks of its own, so it gets no rank from exec; give them theirs with `%[1]s ... clusterenv exec -- COMMAND`\n", filepath.Base(args[0]))
+		} else {
+			env = clusterenv.Environ(info, env)
+		}
 		program, err := findProgram(args[0], env)
 		if err == nil {
 			if err := context.Cause(cmd.Context()); err != nil {
 				return err // the signal would be lost
 			}
-			err = fmt.Errorf("exec: %q: %w", args[0], syscall.Exec(program, args, clusterenv.Environ(info, env)))
+			err = fmt.Errorf("exec: %q: %w", args[0], syscall.Exec(program, args, env))
 		}
 		return &statusError{sys.StartStatus(err), err}
 	}
 	return cmd
+}
+
+// isLauncher reports whether program would pass this process's variables on to
+// several ranks, each of which would then be a world of one.
+func isLauncher(program string) bool {
+	name, _, _ := strings.Cut(filepath.Base(program), ".")
+	return slices.Contains([]string{"srun", "mpirun", "mpiexec", "orterun", "prterun", "jsrun", "aprun", "horovodrun"}, name)
 }
 
 // takeCommandLine makes cmd's arguments a command line, whose flags are its own

@@ -7,6 +7,7 @@ import (
 
 	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/collective"
+	"github.com/clusterenv/sdk/nccltune"
 )
 
 // detectJob detects with the command's settings and logger.
@@ -42,23 +43,28 @@ func detectAndTune(cmd *cobra.Command) (info clusterenv.ClusterInfo, env []strin
 }
 
 // tunedEnviron returns this process's environment with the tuning plan in it.
-// Only rank 0 logs the plan's warnings; doctor shows every host's.
 func tunedEnviron(cmd *cobra.Command, info clusterenv.ClusterInfo) ([]string, error) {
 	if skip, err := cmd.Flags().GetBool("no-tune"); skip || err != nil {
 		return os.Environ(), err
 	}
+	plan, err := loggedPlan(cmd, info)
+	if err != nil {
+		return nil, err
+	}
+	return plan.Environ(os.Environ()), nil
+}
+
+// loggedPlan returns the tuning plan. Only rank 0 logs its warnings; doctor shows every host's.
+func loggedPlan(cmd *cobra.Command, info clusterenv.ClusterInfo) (nccltune.Plan, error) {
 	logger, err := newLogger(cmd)
 	if err != nil {
-		return nil, err
+		return nccltune.Plan{}, err
 	}
 	plan, err := newPlan(cmd, info)
-	if err != nil {
-		return nil, err
-	}
-	if info.Rank == 0 {
+	if err == nil && info.Rank == 0 {
 		for _, warning := range plan.Warnings {
 			logger.Warn(warning)
 		}
 	}
-	return plan.Environ(os.Environ()), nil
+	return plan, err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/spf13/viper"
 
+	"github.com/clusterenv/sdk/internal/launcher/marker"
 	"github.com/clusterenv/sdk/internal/settings"
 )
 
@@ -20,7 +21,7 @@ var settingFlags = []struct{ name, usage string }{
 	{"coordinator", "rank 0's `HOST[:PORT]`"},
 	{"job-id", "the job's `ID`, the same on all ranks"},
 	{"num-nodes", "the job has `N` nodes, where the platform does not say"},
-	{"rendezvous", "ranks meet at `HOST:PORT`"},
+	{"rendezvous", "ranks check in at `HOST:PORT`"},
 	{"port-range", "listen only on the ports `LOW-HIGH`"},
 	{"ifname", "the network interfaces, as a `LIST` in NCCL's syntax"},
 	{"timeout", "wait `DURATION` for all ranks to start (default 5m)"},
@@ -50,12 +51,26 @@ func addSettings(root *cobra.Command) {
 		v.AutomaticEnv()
 		err := v.BindPFlags(flags)
 		for _, name := range v.AllKeys() {
+			variable := "CLUSTERENV_" + strings.ToUpper(toVariable.Replace(name))
 			if v.IsSet(name) {
-				err = errors.Join(err, os.Setenv("CLUSTERENV_"+strings.ToUpper(toVariable.Replace(name)), v.GetString(name)))
+				err = errors.Join(err, os.Setenv(variable, v.GetString(name)))
+			}
+			if flags.Changed(name) {
+				err = errors.Join(err, markAsOwn(variable))
 			}
 		}
 		return err
 	}
+}
+
+// markAsOwn keeps a variable from counting as inherited from an earlier job that had the same value.
+func markAsOwn(variable string) error {
+	m, err := marker.Parse(os.Getenv(marker.Var))
+	if _, listed := m.Env[variable]; err != nil || !listed {
+		return nil // Detect reports a bad marker
+	}
+	delete(m.Env, variable)
+	return os.Setenv(marker.Var, m.String())
 }
 
 // newLogger returns the command's logger, which unlike the library's is on by default.

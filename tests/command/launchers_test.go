@@ -102,6 +102,6 @@ func (s shell) testLaunchers(t *testing.T) {
 	t.Run("a launcher is killed", func(t *testing.T) {
 		script("node", `export RANK=$1 WORLD_SIZE=2 MASTER_ADDR=node9
 			exec clusterenv run -n 1 sh -c 'touch live$RANK; if [ $RANK = 1 ]; then until [ -e live0 ]; do sleep 0.05; done; kill -KILL $PPID; fi; sleep 600'`)
-		fails(1, "lost launcher 1 on node10").check(t, launch(t, l.Rsh()+` node10 "$PWD/node 1" & ./node 0`))
+		fails(1, "(lost): node10 (node 1, with rank 1) was lost").check(t, launch(t, l.Rsh()+` node10 "$PWD/node 1" & ./node 0`))
 	})
 }

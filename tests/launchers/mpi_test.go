@@ -49,7 +49,14 @@ func TestOpenMPI(t *testing.T) {
 					with(func(l *launch) { l.rankVar, l.launcher = plain, "" }),
 			)
 			if name == "ompi4" {
-				c.check(t, k.launch("IPv6", "node9", 2, "--mca oob_tcp_disable_ipv4_family 1 -H node9,node10 -n 2 PROBE"))
+				const noList = "--mca plm_base_node_regex_threshold 10 " // as past about 40 hosts
+				c.check(t,
+					k.launch("IPv6", "node9", 2, "--mca oob_tcp_disable_ipv4_family 1 -H node9,node10 -n 2 PROBE"),
+					k.launch("no list of nodes", "node9", 3, noList+"-H node9,node10,node11 -n 3 PROBE"),
+					k.launch("no list, and the last host unused", "node9", 3, noList+all+" -n 3 PROBE"),
+					k.launch("no list from a login node, then MPI", "login", 3, noList+"-H node11:2,node9 -n 3 PROBE").
+						with(func(l *launch) { l.flags = "-child=" + k.compile(t) }),
+				)
 			}
 		})
 	}
@@ -150,6 +157,10 @@ func TestLivingWithMPI(t *testing.T) {
 				k.onThreeHosts("the mpi detector", "env CLUSTERENV_LAUNCHER=mpi PROBE").with(asked),
 				k.onThreeHosts("the mpi detector within MPI", "env CLUSTERENV_LAUNCHER=mpi PROBE").with(asked).with(flags("-before="+k.library)),
 			)
+			if name == "mpich5" {
+				c.check(t, k.launch("the mpi detector within the standard ABI", "node9", 2, "-n 2 env CLUSTERENV_LAUNCHER=mpi PROBE").
+					with(asked).with(flags("-before="+filepath.Dir(k.library)+"/libmpi_abi.so.1")))
+			}
 			if strings.HasPrefix(name, "mpich") {
 				byPort := func(l *launch) { l.rankVar = "PMI_ID" }
 				c.check(t,

@@ -28,6 +28,7 @@ func TestSlurm(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	c.StartSlurm(t)
+	const ownPIDs = `sh -c 'exec unshare --pid --fork --mount-proc PROBE'`
 	const reversed = "srun -N1 -n2 -w node11 PROBE : -N2 -n2 -w node9,node10 PROBE"
 	c.check(t,
 		srun("one host", 4, "srun -N1 -n4 PROBE"),
@@ -41,6 +42,10 @@ func TestSlurm(t *testing.T) {
 		srun("the mpi detector", 6, "CLUSTERENV_LAUNCHER=mpi srun -N3 -n6 --mpi=pmix PROBE").with(func(l *launch) { l.launcher = "mpi" }),
 		srun("heterogeneous job", 4, reversed),
 		srun("heterogeneous step", 4, "salloc "+allocation+" "+reversed),
+		srun("heterogeneous step in containers", 4, "salloc "+allocation+" "+strings.ReplaceAll(reversed, "PROBE", ownPIDs)),
+		srun("a program under --pty", 2, `script -qec "srun -N1 -n2 --pty PROBE" /dev/null`),
+		alone("the shell of --pty", `echo "PROBE; exit" | script -qec "srun -N1 -n2 --pty bash" /dev/null`),
+		srun("a cleared environment", 1, "srun -N1 -n1 env -i PROBE").with(func(l *launch) { l.err = "pass them on" }),
 		srun("part of an allocation", 4, "salloc "+allocation+" srun -N2 -n4 -w node10,node11 PROBE"),
 		srun("two steps", 3, "srun --overlap -n3 --ntasks-per-node=1 PROBE").twice().inBatch(),
 		srun("array", 3, "sbatch -W --array=0-1 -N3 --wrap 'srun PROBE'").with(func(l *launch) { l.jobs = []string{"0", "1"} }),
@@ -97,6 +102,7 @@ func TestTorchrun(t *testing.T) {
 	}
 	c.check(t,
 		worker("one host", "node9", 3, torchrun+"--standalone --nproc-per-node 3 PROBE"),
+		worker("virtual local ranks", "login", 4, "srun -N2 "+elastic+"--virtual-local-rank PROBE"),
 		worker("inside srun, with restarts allowed", "login", 4, "srun -N2 "+elastic+"--max-restarts 2 PROBE"),
 		worker("inside mpirun", "node9", 4, findMPI(t, "ompi4").run+" -H node9,node10 -n 2 "+elastic+"PROBE"),
 		srun("around srun", 6, torchrun+"srun -N3 -n6 PROBE"),

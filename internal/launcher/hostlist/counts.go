@@ -2,6 +2,7 @@ package hostlist
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -47,6 +48,11 @@ func (c Counts) Len() int { return c.size }
 
 // Sum returns the total over all hosts.
 func (c Counts) Sum() int { return c.sum }
+
+// AllEqual reports whether there are hosts, and all have the same count.
+func (c Counts) AllEqual() bool {
+	return c.size > 0 && !slices.ContainsFunc(c.runs, func(r run) bool { return r.count != c.runs[0].count })
+}
 
 // At returns the count of host i, or 0 if there is none.
 func (c Counts) At(i int) int {

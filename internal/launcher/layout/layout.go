@@ -2,6 +2,20 @@
 // ranks in order.
 package layout
 
+// Unknown stands for a count or an index that is not known.
+const Unknown = -1
+
+// OrUnknown takes a size that a caller left zero for Unknown, and with it an index left zero.
+func OrUnknown(index, size int) (int, int) {
+	switch {
+	case size != 0:
+		return index, size
+	case index != 0:
+		return index, Unknown
+	}
+	return Unknown, Unknown
+}
+
 // A Layout is the place of every rank of a job.
 type Layout struct {
 	// Leaders holds each node's lowest rank, by node rank.

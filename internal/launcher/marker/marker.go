@@ -10,13 +10,14 @@ import (
 	"errors"
 	"maps"
 	"strconv"
+
+	"github.com/clusterenv/sdk/internal/launcher/layout"
 )
 
 // Var is the variable that holds a Marker, as a JSON object.
 const Var = "CLUSTERENV_RUN"
 
-// unknown is a count or an index that is not known, as in ClusterInfo.
-const unknown = -1
+const unknown = layout.Unknown
 
 // A Marker is a rank's place in its job. Later releases may add keys.
 type Marker struct {

@@ -11,7 +11,7 @@ package mpi
 #include <stdlib.h>
 
 // A handle is a pointer in Open MPI and the standard ABI, and a 32-bit constant
-// in MPICH. A word carries any, and MPICH fills the low half of one that starts at zero.
+// in MPICH. A word carries any.
 typedef uintptr_t handle;
 
 enum { ANY, OPEN_MPI, MPICH, STANDARD }; // as Family
@@ -26,8 +26,6 @@ typedef struct {
 	int (*Get_library_version)(char *, int *);
 	int (*Comm_rank)(handle, int *);
 	int (*Comm_size)(handle, int *);
-	int (*Comm_split)(handle, int, int, handle *);
-	int (*Comm_free)(handle *);
 	int (*Allgather)(const void *, int, handle, void *, int, handle, handle);
 	int (*Alltoall)(const void *, int, handle, void *, int, handle, handle);
 	int (*Barrier)(handle);
@@ -56,7 +54,7 @@ static int mpi_bind(mpi_t *m, void *lib) {
 		*m = (mpi_t){MPICH, .world = 0x44000000, .byte = 0x4c00010d};
 #define BIND(name) (m->name = dlsym(lib, "MPI_" #name))
 	return BIND(Initialized) && BIND(Finalized) && BIND(Init) && BIND(Finalize) && BIND(Get_library_version) &&
-	       BIND(Comm_rank) && BIND(Comm_size) && BIND(Comm_split) && BIND(Comm_free) && BIND(Allgather) &&
+	       BIND(Comm_rank) && BIND(Comm_size) && BIND(Allgather) &&
 	       BIND(Alltoall) && BIND(Barrier) && BIND(Bcast);
 }
 
@@ -87,14 +85,6 @@ static int mpi_version(mpi_t *m, char *text) {
 static int mpi_place(mpi_t *m, handle comm, int *rank, int *size) {
 	int status = m->Comm_rank(comm, rank);
 	return status ? status : m->Comm_size(comm, size);
-}
-static int mpi_split(mpi_t *m, int color, int key, int *rank, int *size) {
-	handle part = 0;
-	int status = m->Comm_split(m->world, color, key, &part);
-	if (status) return status;
-	status = mpi_place(m, part, rank, size);
-	m->Comm_free(&part);
-	return status;
 }
 static int mpi_allgather(mpi_t *m, void *own, int count, void *all) {
 	return m->Allgather(own, count, m->byte, all, count, m->byte, m->world);
@@ -202,12 +192,6 @@ func (lib *library) version() string {
 func (lib *library) place() (rank, size int, err error) {
 	var r, s C.int
 	err = check("MPI_Comm_rank", C.mpi_place(&lib.calls, lib.calls.world, &r, &s))
-	return int(r), int(s), err
-}
-
-func (lib *library) split(color, key int) (rank, size int, err error) {
-	var r, s C.int
-	err = check("MPI_Comm_split", C.mpi_split(&lib.calls, C.int(color), C.int(key), &r, &s))
 	return int(r), int(s), err
 }
 

@@ -128,8 +128,5 @@ func (w *World) AllGather(value []byte) ([][]byte, error) {
 	return values, nil
 }
 
-// Split returns this rank's place among those that give the same color.
-func (w *World) Split(color int) (rank, size int, err error) { return w.lib.split(color, w.Rank) }
-
 // Broadcast fills buf with rank 0's. All must have one length, above 0.
 func (w *World) Broadcast(buf []byte) error { return w.lib.broadcast(buf) }

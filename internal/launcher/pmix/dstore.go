@@ -20,27 +20,26 @@ const (
 	linkedSegments = 64
 )
 
-// WithPrivateLocks calls f while libpmix sees the job's store with locks of its own.
+// usePrivateLocks shows libpmix the job's store with locks of its own, until restore is called.
 //
 // The store has one lock for each rank of the node. A client takes one at
 // PMIx_Init and never returns it, so that the rank's later MPI_Init would find
 // none and fail. Reading without the real locks is safe as long as no rank of
 // the node is in MPI_Init, since the server then only writes before it answers.
-func WithPrivateLocks(f func() error) error {
+func usePrivateLocks() (restore func(), err error) {
 	store, job := os.Getenv(storeVar), os.Getenv("PMIX_NAMESPACE")
 	lockFile := "smlockseg-" + job
 	locks, err := os.ReadFile(filepath.Join(store, lockFile))
 	if store == "" || errors.Is(err, fs.ErrNotExist) {
-		return f() // the server uses another kind of store
+		return func() {}, nil // the server uses another kind of store
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	private, err := os.MkdirTemp("", "clusterenv-pmix-")
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer os.RemoveAll(private)
 
 	clear(locks[min(len(locks), lockHeaderSize):])
 	errs := []error{os.WriteFile(filepath.Join(private, lockFile), locks, 0o600)}
@@ -52,9 +51,11 @@ func WithPrivateLocks(f func() error) error {
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
-		return err
+		return nil, errors.Join(err, os.RemoveAll(private))
 	}
 	setLibraryVariable(storeVar, private)
-	defer setLibraryVariable(storeVar, store)
-	return f()
+	return func() {
+		setLibraryVariable(storeVar, store)
+		os.RemoveAll(private)
+	}, nil
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -35,6 +36,21 @@ type Root struct {
 // node may call MPI_Init until then. idle reports whether the main thread of the
 // server's process is asleep; it is nil if that process cannot be seen.
 func AskRoot(ctx context.Context, paths []string, idle func() bool, rank int) (Root, error) {
+	return ask(ctx, paths, idle, func(lib *library) (string, error) {
+		if rank == 0 {
+			return publishKey(lib)
+		}
+		return awaitKey(ctx, lib)
+	})
+}
+
+// RootHost is like AskRoot for the host alone, and needs no other rank.
+func RootHost(ctx context.Context, paths []string, idle func() bool) (string, error) {
+	root, err := ask(ctx, paths, idle, func(*library) (string, error) { return "", nil })
+	return root.Host, err
+}
+
+func ask(ctx context.Context, paths []string, idle func() bool, key func(*library) (string, error)) (Root, error) {
 	type answer struct {
 		root Root
 		err  error
@@ -42,7 +58,7 @@ func AskRoot(ctx context.Context, paths []string, idle func() bool, rank int) (R
 	// A call into the library cannot be interrupted, only abandoned.
 	done := make(chan answer, 1)
 	go func() {
-		root, err := ask(ctx, paths, idle, rank)
+		root, err := runSession(paths, idle, key)
 		done <- answer{root, err}
 	}()
 	select {
@@ -63,28 +79,29 @@ func openFirst(paths []string) (lib *library, err error) {
 	return lib, err
 }
 
-func ask(ctx context.Context, paths []string, idle func() bool, rank int) (root Root, err error) {
+func runSession(paths []string, idle func() bool, key func(*library) (string, error)) (root Root, err error) {
 	lib, err := openFirst(paths)
 	if err != nil {
 		return Root{}, err
 	}
-	r, err := startRelay(idle)
+	restore, err := usePrivateLocks()
+	if err != nil {
+		return Root{}, fmt.Errorf("sparing the rank's lock on the PMIx store: %w", err)
+	}
+	defer restore()
+	p, err := startProxy(idle)
 	if err != nil {
 		return Root{}, err
 	}
-	defer r.finish()
-	if err := lib.init(r.uri); err != nil {
+	defer p.finish()
+	if err := lib.init(p.uri); err != nil {
 		return Root{}, err
 	}
 	defer lib.finalize()
 	if root.Host, err = lib.get(0, hostKey, ""); err != nil {
 		return Root{}, err
 	}
-	if rank == 0 {
-		root.Key, err = publishKey(lib)
-	} else {
-		root.Key, err = awaitKey(ctx, lib)
-	}
+	root.Key, err = key(lib)
 	return root, err
 }
 

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -49,7 +50,7 @@ func main() {
 		time.Sleep(*linger)
 	}
 	text, _ := json.Marshal(r)
-	name := fmt.Sprintf("%s%s-%s-%d.json", flag.Arg(0), os.Getenv("SLURM_ARRAY_TASK_ID"), r.Host, os.Getpid())
+	name := fmt.Sprintf("%s%s-%s-%s.json", flag.Arg(0), os.Getenv("SLURM_ARRAY_TASK_ID"), r.Host, rand.Text())
 	if err := os.WriteFile(filepath.Clean(name), text, 0o644); err != nil {
 		log.Fatal(err)
 	}

@@ -13,25 +13,25 @@ import (
 )
 
 const (
-	// patience bounds each wait for the server once the library has hung up.
-	patience = 3 * time.Second
+	// serverTimeout bounds each wait for the server once the library has hung up.
+	serverTimeout = 3 * time.Second
 	// unseenGrace is what a server gets when there is no telling whether it is idle.
 	unseenGrace  = 100 * time.Millisecond
 	pollInterval = 200 * time.Microsecond
 )
 
-// A relay carries the library's connection to the server, so as to choose when
+// A proxy carries the library's connection to the server, so as to choose when
 // it ends. Left to the library, the end can make a later MPI_Init hang, in two
 // ways (OpenPMIx 5.0.8, op_cbfunc2 and lost_connection):
 //
 //   - The daemon's main thread has the answer to PMIx_Finalize sent, and only
 //     then marks the client as finalized. If the connection ends in between, the
 //     server takes the rank for dead, and leaves it out of every later fence.
-//     So the relay stays connected until that thread has gone to sleep.
+//     So the proxy stays connected until that thread has gone to sleep.
 //   - Even a finalized client's end takes its rank out of the fences then under
-//     way. So the relay waits until the server has hung up too.
-type relay struct {
-	uri      string // the relay's address, as PMIx_Init wants it
+//     way. So the proxy waits until the server has hung up too.
+type proxy struct {
+	uri      string // the proxy's address, as PMIx_Init wants it
 	server   string
 	idle     func() bool
 	listener net.Listener
@@ -56,48 +56,48 @@ func findServer() (variable, name, address string, err error) {
 	return "", "", "", errors.New("PMIX_SERVER_URI41 is not set")
 }
 
-func startRelay(idle func() bool) (*relay, error) {
+func startProxy(idle func() bool) (*proxy, error) {
 	variable, name, server, err := findServer()
 	if err != nil {
 		return nil, err
 	}
 	listener, err := net.Listen("tcp4", "127.0.0.1:0")
 	if err != nil {
-		return nil, fmt.Errorf("relaying libpmix's connection: %w", err)
+		return nil, fmt.Errorf("forwarding libpmix's connection: %w", err)
 	}
 	// The library takes the protocol's version from the text before the first colon.
 	uri := fmt.Sprintf("%s:;%s;tcp4://%s", variable, name, listener.Addr())
-	r := &relay{uri: uri, server: server, idle: idle, listener: listener}
-	r.running.Go(func() {
+	p := &proxy{uri: uri, server: server, idle: idle, listener: listener}
+	p.running.Go(func() {
 		for {
 			client, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			r.running.Go(func() { r.carry(client) })
+			p.running.Go(func() { p.serve(client) })
 		}
 	})
-	return r, nil
+	return p, nil
 }
 
 // finish returns when the server is done with the session. It leaves alone a
 // session that goes on, as one does that another thread's MPI_Init has joined.
-func (r *relay) finish() {
-	r.listener.Close()
+func (p *proxy) finish() {
+	p.listener.Close()
 	done := make(chan struct{})
 	go func() {
-		r.running.Wait()
+		p.running.Wait()
 		close(done)
 	}()
 	select {
 	case <-done:
-	case <-time.After(3 * patience):
+	case <-time.After(3 * serverTimeout):
 	}
 }
 
-func (r *relay) carry(client net.Conn) {
+func (p *proxy) serve(client net.Conn) {
 	defer client.Close()
-	server, err := net.Dial("tcp", r.server)
+	server, err := net.Dial("tcp", p.server)
 	if err != nil {
 		return // the library reports the lost connection
 	}
@@ -113,10 +113,10 @@ func (r *relay) carry(client net.Conn) {
 
 	// The library waits only two seconds for its last answer.
 	await(func() bool { return hungUp.Load() || !unanswered.Load() })
-	if r.idle == nil {
+	if p.idle == nil {
 		time.Sleep(unseenGrace)
 	} else {
-		await(r.idle)
+		await(p.idle)
 	}
 	_ = server.(*net.TCPConn).CloseWrite() // fails only if the server has hung up
 	await(hungUp.Load)
@@ -137,9 +137,9 @@ func forward(dst io.Writer, src io.Reader, arrived func()) {
 	}
 }
 
-// await returns when ready reports true, or patience runs out.
+// await returns when ready reports true, or serverTimeout runs out.
 func await(ready func() bool) {
-	for end := time.Now().Add(patience); !ready() && time.Now().Before(end); {
+	for end := time.Now().Add(serverTimeout); !ready() && time.Now().Before(end); {
 		time.Sleep(pollInterval)
 	}
 }

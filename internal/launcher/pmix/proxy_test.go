@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-func TestRelayHangsUpLast(t *testing.T) {
+func TestProxyHangsUpLast(t *testing.T) {
 	listener, err := net.Listen("tcp4", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -17,13 +17,13 @@ func TestRelayHangsUpLast(t *testing.T) {
 	defer listener.Close()
 	t.Setenv("PMIX_SERVER_URI41", "job@0.1;tcp4://"+listener.Addr().String())
 	var idle, serverDone atomic.Bool
-	r, err := startRelay(idle.Load)
+	p, err := startProxy(idle.Load)
 	if err != nil {
 		t.Fatal(err)
 	}
-	address, ok := strings.CutPrefix(r.uri, "PMIX_SERVER_URI41:;job@0.1;tcp4://")
+	address, ok := strings.CutPrefix(p.uri, "PMIX_SERVER_URI41:;job@0.1;tcp4://")
 	if !ok {
-		t.Fatalf("the relay is at %q", r.uri)
+		t.Fatalf("the proxy is at %q", p.uri)
 	}
 	client, err := net.Dial("tcp", address)
 	if err != nil {
@@ -46,13 +46,13 @@ func TestRelayHangsUpLast(t *testing.T) {
 	idle.Store(true)
 	first, ended := read(moment)
 	if ended {
-		t.Fatal("the relay hung up before the answer")
+		t.Fatal("the proxy hung up before the answer")
 	}
 	idle.Store(false)
 	_, _ = io.WriteString(server, "done")
 	second, ended := read(moment)
 	if ended {
-		t.Fatal("the relay hung up on a busy server")
+		t.Fatal("the proxy hung up on a busy server")
 	}
 	idle.Store(true)
 	if third, ended := read(time.Minute); !ended || first+second+third != "finalize" {
@@ -62,7 +62,7 @@ func TestRelayHangsUpLast(t *testing.T) {
 		serverDone.Store(true)
 		server.Close()
 	})
-	if r.finish(); !serverDone.Load() {
+	if p.finish(); !serverDone.Load() {
 		t.Error("finish returned before the server had hung up")
 	}
 }
@@ -72,7 +72,7 @@ func TestBadServerAddress(t *testing.T) {
 	t.Setenv("PMIX_SERVER_URI3", "")
 	for uri, want := range map[string]string{"": "is not set", "job@0.1": "no TCP address", "job@0.1;usock:///tmp/s": "no TCP address"} {
 		t.Setenv("PMIX_SERVER_URI41", uri)
-		if _, err := startRelay(nil); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := startProxy(nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", uri, err, want)
 		}
 	}
