@@ -55,7 +55,7 @@ func installed(getenv func(string) string) (paths []string) {
 
 // checkTrusted refuses a library that another user could have put there.
 func checkTrusted(path string) error {
-	if err := sysroot.Root("/").CheckTrusted(path); err != nil {
+	if err := sysroot.Root("/").CheckOwn(path); err != nil {
 		return fmt.Errorf("%s was passed over: %w", path, err)
 	}
 	return nil

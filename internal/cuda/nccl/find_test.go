@@ -10,6 +10,7 @@ import (
 
 	"github.com/clusterenv/sdk/internal/cuda/nccl"
 	"github.com/clusterenv/sdk/internal/testenv/cudatest"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 func TestFindsAnInstalledLibrary(t *testing.T) {
@@ -58,6 +59,16 @@ func TestFindsAnInstalledLibrary(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestFindsTheRealLibraryOfConda(t *testing.T) {
+	cudatest.InChild(t, func() []string {
+		return []string{cudatest.Unloadable(t, "libnccl.so.2"), "CONDA_PREFIX=" + lab.Peer(t, "nccl")}
+	}, func() {
+		if got := open(t).Path(); !strings.HasPrefix(got, os.Getenv("CONDA_PREFIX")) {
+			t.Errorf("loaded %s", got)
+		}
+	})
 }
 
 // With the variable, NCCL would give the same id every time.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/user"
 	"path"
 	"slices"
 	"strconv"
@@ -23,7 +24,7 @@ func (r Root) CheckTrusted(name string) error {
 }
 
 func (r Root) checkTree(name string, depth int) error {
-	if err := r.checkPath(name); err != nil || depth < 0 {
+	if err := r.checkPath(name, false); err != nil || depth < 0 {
 		return err
 	}
 	for _, entry := range r.List(name) {
@@ -39,21 +40,37 @@ func (r Root) checkTree(name string, depth int) error {
 	return nil
 }
 
-func (r Root) checkPath(name string) error {
+// CheckOwn is CheckTrusted for one file of the user's own environment, which conda or a
+// umask of 002 leaves writable by its group. That is allowed where it lets in nobody else:
+// the group is root's or the user's private one, or a directory above is closed to others.
+func (r Root) CheckOwn(name string) error { return r.checkPath(name, true) }
+
+func (r Root) checkPath(name string, allowHarmlessGroup bool) error {
 	if !path.IsAbs(name) {
 		return fmt.Errorf("%s depends on the working directory; give its full path", name)
 	}
 	var (
 		first  error
 		sticky string // the last directory reached, if anyone can add to it
+		closed string // a directory reached that only its owner can enter, with a final slash
 	)
 	r.resolve(name, func(file string) {
 		stat, err := os.Lstat(path.Join(string(r), file))
 		if err != nil || file == "/" || first != nil {
 			return
 		}
-		owner := stat.Sys().(*syscall.Stat_t).Uid
-		writable := stat.Mode()&0o022 != 0 && stat.Mode()&fs.ModeSymlink == 0
+		owner, group := stat.Sys().(*syscall.Stat_t).Uid, stat.Sys().(*syscall.Stat_t).Gid
+		if !strings.HasPrefix(file+"/", closed) {
+			closed = ""
+		}
+		others := fs.FileMode(0o022)
+		if allowHarmlessGroup && (closed != "" || group == 0 || isPrivateGroup(group)) {
+			others = 0o002
+		}
+		if closed == "" && stat.IsDir() && stat.Mode()&0o011 == 0 {
+			closed = file + "/"
+		}
+		writable := stat.Mode()&others != 0 && stat.Mode()&fs.ModeSymlink == 0
 		switch sticky = ""; {
 		case owner != 0 && int(owner) != os.Geteuid() && owner != hostRoot():
 			first = fmt.Errorf("%s belongs to user %d; chown it to root", file, owner)
@@ -67,6 +84,16 @@ func (r Root) checkPath(name string) error {
 		return cmp.Or(first, errWritable(sticky))
 	}
 	return first
+}
+
+// isPrivateGroup reports whether a group is this user's own, by the convention that it has the user's name.
+func isPrivateGroup(id uint32) bool {
+	if int(id) != os.Getegid() {
+		return false
+	}
+	me, err1 := user.Current()
+	group, err2 := user.LookupGroupId(strconv.Itoa(int(id)))
+	return err1 == nil && err2 == nil && group.Name == me.Username
 }
 
 func errWritable(name string) error {
