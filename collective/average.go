@@ -95,7 +95,7 @@ func (av *averager) averageWide(ctx context.Context, e *cpu.Engine, a *cpu.Args,
 		if sum.Src, sum.Dst = memory[:length], memory[length:]; a.Kind == wire.ReduceScatterV || hi-lo < len(a.Src) {
 			sum.Kind, sum.SrcCounts = wire.ReduceScatterV, av.counts
 		}
-	case a.Kind == wire.Reduce && e.Rank() != a.Root:
+	case a.Kind == wire.Reduce && e.Rank() != a.Root, a.Kind == wire.ExScan && e.Rank() == 0:
 		sum.Src = av.memory(length)
 	default:
 		sum.Src = av.memory(length)
@@ -110,7 +110,7 @@ func (av *averager) averageWide(ctx context.Context, e *cpu.Engine, a *cpu.Args,
 
 	reduce.Expand(a.Type, sum.Src, a.Src[lo:hi])
 	err := e.Do(ctx, &sum)
-	if err == nil && operands > 0 {
+	if err == nil && len(dst) > 0 {
 		reduce.Mean(a.Type, dst, sum.Dst, operands)
 	}
 	return err

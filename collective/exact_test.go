@@ -146,7 +146,7 @@ func (o oracle[T]) check(t *testing.T, w world, random *rand.Rand, kind string, 
 	inPlace, root := random.IntN(2) == 0, random.IntN(len(w))
 	counts := slices.Repeat([]int{n / len(w)}, len(w))
 	if kind == "ReduceScatterV" {
-		counts[root], counts[0] = 0, counts[0]+counts[root]
+		counts[root], counts[(root+1)%len(w)] = 0, 2*counts[root]
 	}
 	w.must(t, func(c *collective.Comm) error {
 		rank, ctx := c.Rank(), t.Context()
@@ -178,6 +178,9 @@ func (o oracle[T]) check(t *testing.T, w world, random *rand.Rand, kind string, 
 		case "Scan":
 			operands, err = rank+1, collective.Scan(ctx, c, dst, src, op)
 		case "ExScan":
+			if rank == 0 && !inPlace {
+				dst = nil
+			}
 			operands, err = rank, collective.ExScan(ctx, c, dst, src, op)
 		}
 		for i := 0; i < len(dst) && operands > 0 && err == nil; i++ {
@@ -196,7 +199,7 @@ func total(counts []int) (sum int) {
 	return sum
 }
 
-var reductionKinds = []string{"AllReduce", "Reduce"}
+var reductionKinds = []string{"AllReduce", "Reduce", "ReduceScatter", "ReduceScatterV", "Scan", "ExScan"}
 
 func (o oracle[T]) checkAll(t *testing.T, w world, random *rand.Rand) {
 	t.Helper()

@@ -16,6 +16,7 @@ type Stats struct {
 	// Calls has the kinds of call that were made, by name, such as "AllReduce".
 	Calls map[string]CallStats
 	// Waited is how long calls other than for messages have waited for each rank.
+	// A wait for several at once counts for each of them.
 	Waited []time.Duration
 }
 
@@ -107,13 +108,13 @@ var epoch = time.Now()
 func (w *world) begin(ctx context.Context, kind callKind, bytes int) timing {
 	c := &w.counters[kind]
 	if bytes <= shortBytes && c.sampling.Load() && c.unclocked.Load()%(1<<countBits) < sampleEvery-1 && !trace.IsEnabled() {
-		return timing{waited: w.totalWait()}
+		return timing{waited: w.engine.TotalWait()}
 	}
 	return w.beginClocked(ctx, kind)
 }
 
 func (w *world) beginClocked(ctx context.Context, kind callKind) timing {
-	t := timing{waited: w.totalWait()}
+	t := timing{waited: w.engine.TotalWait()}
 	if trace.IsEnabled() {
 		t.region = trace.StartRegion(ctx, "collective."+kind.String())
 	}
@@ -130,7 +131,7 @@ func (t timing) clocked() timing {
 
 // end counts a call of the engine, and returns err.
 func (w *world) end(t timing, kind callKind, bytes int, err error) error {
-	w.count(t, kind, bytes, w.totalWait()-t.waited, bytes <= shortBytes, err)
+	w.count(t, kind, bytes, w.engine.TotalWait()-t.waited, bytes <= shortBytes, err)
 	return err
 }
 
@@ -189,5 +190,3 @@ func (c *counter) read() CallStats {
 	defer c.mu.Unlock()
 	return c.withUnclocked(c.unclocked.Load())
 }
-
-func (*world) totalWait() time.Duration { return 0 }

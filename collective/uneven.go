@@ -32,7 +32,8 @@ func ReduceScatterV[T Number](ctx context.Context, c *Comm, dst, src []T, counts
 
 // AllToAllV is [AllToAll] with parts of different lengths: the caller sends
 // srcCounts[i] elements to rank i, and receives dstCounts[i] from it. The buffers
-// must not overlap. An AllToAll of srcCounts gives each rank its dstCounts.
+// may be the same slice only if the counts are equal. An AllToAll of srcCounts
+// gives each rank its dstCounts.
 func AllToAllV[T any](ctx context.Context, c *Comm, dst []T, dstCounts []int, src []T, srcCounts []int) error {
 	return c.do(ctx, fill(&cpu.Args{Kind: wire.AllToAllV, DstCounts: dstCounts, SrcCounts: srcCounts}, dst, src))
 }

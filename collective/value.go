@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/cpu"
@@ -54,14 +53,15 @@ func AllGatherValue[T any](ctx context.Context, c *Comm, v T) ([]T, error) {
 		if err := c.engine.Do(ctx, fill(&cpu.Args{Kind: wire.AllGather, As: as}, lengths, []int{len(encoded)})); err != nil {
 			return 0, err
 		}
-		longest := slices.Max(lengths)
-		total := c.Size() * longest
+		total := 0
+		for _, length := range lengths {
+			total += length
+		}
 		all := make([]byte, total)
-		own := all[c.Rank()*longest:][:longest]
-		copy(own, encoded)
-		err := c.engine.Do(ctx, fill(&cpu.Args{Kind: wire.AllGather, As: as}, all, own))
+		err := c.engine.Do(ctx, fill(&cpu.Args{Kind: wire.AllGatherV, DstCounts: lengths, As: as}, all, encoded))
 		for rank := 0; rank < len(values) && err == nil; rank++ {
-			values[rank], err = decodeValue[T](as.Kind, all[rank*longest:][:lengths[rank]], rank)
+			values[rank], err = decodeValue[T](as.Kind, all[:lengths[rank]], rank)
+			all = all[lengths[rank]:]
 		}
 		return total, err
 	})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,7 +16,7 @@ const testRound = time.Microsecond
 
 func TestEveryOperation(t *testing.T) {
 	sizes := []int{0, 3, 8, 1022, 4*stagingLen + 52}
-	for _, name := range slices.DeleteFunc(OpNames(), func(n string) bool { return n == "alltoallv" }) {
+	for _, name := range OpNames() {
 		for _, c := range []struct {
 			ranks  int
 			shared bool

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/clusterenv/sdk/internal/transport/tcp"
 )
 
 // A socket reads and writes without blocking, from any goroutine, while another waits on it.
@@ -73,6 +75,12 @@ func (s *socket) unlessInterrupted(err error) error {
 func (s *socket) awaitSpace(limit time.Duration) {
 	_ = s.conn.SetWriteDeadline(time.Now().Add(limit))
 	_ = s.raw.Write(func(fd uintptr) bool { return ready(fd, unix.POLLOUT) })
+}
+
+// stalled reports whether the network has failed to reach the other end for longer than limit.
+func (s *socket) stalled(limit time.Duration) (stalled bool) {
+	_ = s.raw.Control(func(fd uintptr) { stalled = tcp.Stalled(int(fd), limit) })
+	return stalled
 }
 
 func ready(fd uintptr, events int16) bool {

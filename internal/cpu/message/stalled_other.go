@@ -1,7 +1,0 @@
-//go:build !linux
-
-package message
-
-import "time"
-
-func (*socket) stalled(time.Duration) bool { return false }
