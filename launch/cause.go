@@ -14,7 +14,6 @@ import (
 
 	"github.com/clusterenv/sdk/internal/sys"
 	"github.com/clusterenv/sdk/launch/internal/evidence"
-	"github.com/clusterenv/sdk/launch/internal/stacks"
 )
 
 // A standing says how likely a finding is to be the first cause. The lowest wins,
@@ -27,10 +26,13 @@ const (
 	// raisedThenStopped is a rank that had printed a traceback, and was then stopped.
 	// It may have been on its way out, or have survived the exception.
 	raisedThenStopped
-	// The rest are victims, by their evidence.Symptom.
+	// These are victims, by their evidence.Symptom.
 	victimOfSocket
 	victimOfTimeout
 	victimOfPeer
+	// onlyStopped is a rank that the launcher stopped. It is the cause only if the
+	// reason for that was lost with a node, and keeps such a job from succeeding.
+	onlyStopped
 )
 
 // A finding is a possible first cause.
@@ -119,9 +121,12 @@ func (n *node) explain(r *rank, e exit, stopped, killed bool) (f finding, ok boo
 		return f, e.status != 0
 	}
 	crashed := e.signal == syscall.SIGSEGV || e.signal == syscall.SIGBUS
-	ok = f.standing == primary && e.status != 0 && (f.Kind == KindException || crashed)
-	f.standing = raisedThenStopped
-	return f, ok
+	if f.standing == primary && e.status != 0 && (f.Kind == KindException || crashed) {
+		f.standing = raisedThenStopped
+	} else {
+		f.standing, f.Status, f.Reason = onlyStopped, max(f.Status, 1), "was stopped before it had finished"
+	}
+	return f, true
 }
 
 // A candidate is one node's best finding, or its first rank to succeed.
@@ -176,51 +181,11 @@ func (s *supervisor) firstCause() (cause *finding, succeeded int, err error) {
 		return nil, 0, err
 	}
 	switch standing := failedOn[winner].Standing; {
-	case standing >= victimOfTimeout && succeeded > 0 && succeeded <= count: // the odd one out is a rank that left
+	case (standing == victimOfTimeout || standing == victimOfPeer) && succeeded > 0 && succeeded <= count: // the odd one out is a rank that left
 		success.Status, success.Detail = failure.Status, failure.Error()
 		failure, err = broadcast(s.ctx, s.world, success, s.world.members[early])
 	case standing == victimOfTimeout: // every rank was waiting
 		failure.ExitError = ExitError{Kind: KindHang, Rank: noRank, Status: failure.Status, Detail: failure.Detail, Reason: "hung, and " + failure.Error()}
 	}
 	return &failure, succeeded, err
-}
-
-// diagnoseHang collects the stacks of all ranks, and makes the odd one out a finding.
-// Quiet says that the hang timeout has passed. Otherwise a collective timed out.
-func (s *supervisor) diagnoseHang(quiet bool) error {
-	began := time.Now()
-	own, err := s.ranks.stacks(s.world.self(), func() error { return s.world.max(s.ctx, make([]int64, 1)) })
-	if err != nil {
-		return err
-	}
-	all, err := allGather(s.ctx, s.world, own)
-	if err != nil {
-		return err
-	}
-	groups := stacks.Merge(slices.Concat(all...))
-	for _, i := range stacks.Shown(groups) {
-		g := &groups[i]
-		if j := slices.IndexFunc(own, func(mine stacks.Group) bool { return mine.Digest == g.Digest }); j >= 0 {
-			g.Text = own[j].Text
-		}
-		if g.Text, err = broadcast(s.ctx, s.world, g.Text, g.Holder); err != nil {
-			return err
-		}
-	}
-
-	why := "a collective timed out"
-	if quiet {
-		why = fmt.Sprintf("no rank has written output for %v", s.policy.HangTimeout)
-	}
-	hang := ExitError{Kind: KindHang, Rank: noRank, Status: 1, Stacks: stacks.Report(groups), Reason: "hung: " + why + ", and no rank's stack stands out"}
-	hang.Detail = hang.Stacks
-	if suspect, ok := stacks.Suspect(groups); ok {
-		hang.Host, hang.Detail = suspect.Host, suspect.Text
-		hang.Reason = fmt.Sprintf("hung: %s, and the odd stack out is that of %s", why, suspect.Name())
-		if len(suspect.Ranks) == 1 {
-			hang.Rank, hang.Reason = suspect.Ranks[0], "hung: "+why+", and its stack is the odd one out"
-		}
-	}
-	s.ranks.add(finding{ExitError: hang, at: began.Add(-time.Second)}, true)
-	return nil
 }

@@ -77,7 +77,7 @@ func (s *rankSet) sweep() (left []*proc.Process, some bool) {
 	now := time.Now()
 	trees, known := s.processes()
 	left = slices.Concat(slices.Collect(maps.Values(trees))...)
-	if !s.deadline.IsZero() && !now.Before(s.deadline) {
+	if !s.killed.IsZero() || !s.deadline.IsZero() && !now.Before(s.deadline) {
 		if s.killed.IsZero() {
 			s.killed = now
 		}
@@ -150,7 +150,7 @@ func (s *rankSet) linger(l *lingering, left []*proc.Process) *Event {
 	}
 	switch waited := now.Sub(l.since); {
 	case waited < flushTime:
-	case job.Linger < 0 || !s.killed.IsZero():
+	case job.Linger < 0:
 		s.stopLocked()
 	case job.Linger == 0 && now.Sub(l.active) > job.Grace:
 		s.stopLeftoversLocked(fmt.Sprintf("after it had been idle for %v", job.Grace))

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/clusterenv/sdk/launch/internal/proc"
-	"github.com/clusterenv/sdk/launch/internal/stacks"
 )
 
 // noRanksRunning is the silence of a node that has no rank to be silent.
@@ -128,7 +127,7 @@ func (s *rankSet) status() status {
 		st[silence] = noRanksRunning
 	}
 	for _, f := range s.failures {
-		if f.standing >= victimOfSocket && !s.node.job.KeepGoing {
+		if f.standing != primary && !s.node.job.KeepGoing {
 			st[victimAge] = max(st[victimAge], int64(time.Since(f.exited)))
 			st[timedOut] |= flag(f.standing == victimOfTimeout)
 		}
@@ -243,52 +242,4 @@ func (s *rankSet) kill() {
 	defer s.mu.Unlock()
 	s.deadline = time.Now()
 	notify(s.changed)
-}
-
-// stacks returns the stacks of the ranks that still run or that failed while
-// waiting. It calls barrier once, on every node, before any rank is harmed.
-func (s *rankSet) stacks(holder int, barrier func() error) ([]stacks.Group, error) {
-	var groups []stacks.Group
-	var live []*rank
-	var roots []*proc.Process
-	s.mu.Lock()
-	trees, _ := s.processes()
-	for _, r := range s.ranks {
-		add := func(stack stacks.Stack) {
-			groups = append(groups, stacks.NewGroup(stack, r.info.Rank, s.node.host, holder))
-		}
-		switch i := slices.IndexFunc(trees[r.pid], func(p *proc.Process) bool { return p.PID == r.pid }); {
-		case i >= 0:
-			live, roots = append(live, r), append(roots, trees[r.pid][i])
-		case r.exit == nil:
-			add(stacks.Stack{Text: "no stack, since /proc does not show it"})
-		case r.exit.status == 0:
-			add(stacks.Stack{Text: "has exited with status 0"})
-		default:
-			add(stacks.Stack{Text: "has failed, and blames a peer", Waiting: true})
-		}
-	}
-	s.mu.Unlock()
-
-	found := make([]stacks.Stack, len(live))
-	each := func(ask func(i int, probe *stacks.Probe) stacks.Stack) {
-		var asking sync.WaitGroup
-		for i, r := range live {
-			asking.Go(func() { found[i] = ask(i, r.probe) })
-		}
-		asking.Wait()
-	}
-	each(func(i int, probe *stacks.Probe) stacks.Stack { return probe.Begin(roots[i]) })
-	err := barrier()
-	s.mu.Lock()
-	s.probed = true
-	s.mu.Unlock()
-	each(func(i int, probe *stacks.Probe) stacks.Stack { return probe.Finish(found[i]) })
-	for i, r := range live {
-		if hookErr := s.node.environ.hookErr; hookErr != nil && found[i].FromKernel {
-			found[i].Text += "\nPython cannot be asked: " + hookErr.Error()
-		}
-		groups = append(groups, stacks.NewGroup(found[i], r.info.Rank, s.node.host, holder))
-	}
-	return stacks.Merge(groups), err
 }

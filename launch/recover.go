@@ -21,9 +21,9 @@ func (s *supervisor) recover(failure error) error {
 	culprit, what := w.blame(failure)
 	idle := culprit >= 0 && culprit != w.self() && slotOf(s.Slots, culprit) < 0
 	stopFence := func() bool { return false }
-	if !idle && s.ranks != nil && !s.policy.KeepGoing {
-		s.ranks.stop()
-		if s.policy.Spares > 0 {
+	if !idle && s.ranks != nil {
+		s.noteLoss(s.nodeFault(culprit, KindLost, what), noticed, false)
+		if s.policy.Spares > 0 && !s.policy.KeepGoing {
 			stopFence = time.AfterFunc(fenceDelay, s.ranks.kill).Stop
 		}
 	}
@@ -37,7 +37,7 @@ func (s *supervisor) recover(failure error) error {
 		if s.policy.Spares > 0 {
 			s.isolated.Detail += "\nno spare can take over from here: " + err.Error()
 		}
-		s.noteLoss(s.isolated, noticed, s.policy.Spares > 0)
+		s.noteLoss(s.isolated, noticed.Add(-time.Millisecond), s.policy.Spares > 0)
 		return nil
 	}
 	stopFence()
@@ -66,13 +66,12 @@ func (s *supervisor) noteLosses(before []int, culprit int, what string, noticed 
 			continue
 		}
 		s.losses[id] = s.nodeFault(id, KindLost, "was lost")
-		at := noticed
 		if id == culprit {
-			s.losses[id], at = s.nodeFault(id, KindLost, what), noticed.Add(-time.Millisecond)
+			s.losses[id] = s.nodeFault(id, KindLost, what)
 		}
 		if slotOf(s.Slots, id) >= 0 {
 			s.notBefore = noticed.Add(takeoverDelay)
-			s.noteLoss(s.losses[id], at, false)
+			s.noteLoss(s.losses[id], noticed, false)
 		}
 	}
 }

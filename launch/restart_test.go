@@ -3,6 +3,7 @@ package launch_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -52,6 +53,24 @@ func TestOneBudgetForTheJob(t *testing.T) {
 	}
 	if a.out.String() != b.out.String() || len(ports) != 3 || !ports["29517\n"] {
 		t.Errorf("want a new port and number in each attempt, alike on both nodes; got %q and %q", &a.out, &b.out)
+	}
+}
+
+var nodeCount = flag.Int("nodes", 8, "how many launchers TestManyNodes runs")
+
+func TestManyNodes(t *testing.T) {
+	t.Parallel()
+	culprit, jobs := *nodeCount-3, make([]*testJob, *nodeCount)
+	for i := range jobs {
+		jobs[i] = newJob("", 1, fmt.Sprintf(`[ $CLUSTERENV_ATTEMPT = 1 ] && echo $RANK && exit; [ $RANK = %d ] && exit 3; exec sleep 600`, culprit))
+		jobs[i].MaxRestarts = 1
+	}
+	events := jobs[0].record()
+	if err := errors.Join(runNodes(t, jobs...)...); err != nil || !slices.Equal(*events, []string{fmt.Sprint("0 exit ", culprit, " true"), "1 succeeded"}) {
+		t.Errorf("got %v, and the events %q", err, *events)
+	}
+	for i, j := range jobs {
+		j.wantLines(t, fmt.Sprint(i))
 	}
 }
 

@@ -28,20 +28,30 @@ func asksToEnd(sig os.Signal) bool {
 	return sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 && slices.ContainsFunc(sharedSignals[:], func(s syscall.Signal) bool { return s == sig })
 }
 
-// A source is one of the ways in which a launcher learns of a signal.
-type source int
+// A sighting is a signal that came by one way, and may yet come by another.
+type sighting struct {
+	signal syscall.Signal
+	at     time.Time
+}
 
-const (
-	fromCaller source = 1 << iota
-	fromPeer
-	fromGuard // so the ranks have it already
-)
+type sightings []sighting
 
-// A delivery is one signal to the job, which a launcher may learn of from each source.
-type delivery struct {
-	signal  syscall.Signal
-	at      time.Time
-	sources source
+func (s *sightings) add(sig syscall.Signal) {
+	*s = append(s.within(time.Minute), sighting{sig, time.Now()})
+}
+
+func (s *sightings) within(age time.Duration) sightings {
+	return slices.DeleteFunc(*s, func(seen sighting) bool { return time.Since(seen.at) > age })
+}
+
+// take removes a sighting of sig that is younger than age, and reports whether there was one.
+func (s *sightings) take(sig syscall.Signal, age time.Duration) bool {
+	*s = s.within(age)
+	i := slices.IndexFunc(*s, func(seen sighting) bool { return seen.signal == sig })
+	if i >= 0 {
+		*s = slices.Delete(*s, i, i+1)
+	}
+	return i >= 0
 }
 
 // A forwarder gives this node's ranks each signal to the job exactly once.
@@ -50,12 +60,13 @@ type forwarder struct {
 	wake  func()
 	stop  func()
 
-	mu      sync.Mutex
-	counts  [len(sharedSignals)]int64 // of the job's signals
-	recent  []*delivery
-	ranks   *rankSet       // nil between attempts
-	ending  bool           // the job has been asked to end
-	overdue syscall.Signal // asked to end when there were no ranks
+	mu        sync.Mutex
+	counts    [len(sharedSignals)]int64 // of the job's signals
+	fromPeers sightings                 // which this launcher may get too
+	fromGuard sightings                 // which the ranks have had already
+	ranks     *rankSet                  // nil between attempts
+	ending    bool                      // the job has been asked to end
+	overdue   syscall.Signal            // asked to end when there were no ranks
 }
 
 func newForwarder(caller <-chan os.Signal, guard <-chan syscall.Signal, wake func()) *forwarder {
@@ -71,12 +82,14 @@ func newForwarder(caller <-chan os.Signal, guard <-chan syscall.Signal, wake fun
 			select {
 			case sig, open := <-caller:
 				if number, ok := sig.(syscall.Signal); ok {
-					f.receive(number, fromCaller)
+					f.receive(number)
 				} else if !open {
 					caller = nil
 				}
 			case sig := <-guard:
-				f.receive(sig, fromGuard)
+				f.mu.Lock()
+				f.fromGuard.add(sig)
+				f.mu.Unlock()
 			case <-quit:
 				return
 			}
@@ -85,51 +98,42 @@ func newForwarder(caller <-chan os.Signal, guard <-chan syscall.Signal, wake fun
 	return f
 }
 
-func (f *forwarder) receive(sig syscall.Signal, from source) {
+// receive takes a signal from the caller.
+func (f *forwarder) receive(sig syscall.Signal) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if i := slices.Index(sharedSignals[:], sig); i < 0 {
 		if f.ranks != nil {
 			f.ranks.signalGroups(sig)
 		}
-	} else if f.note(sig, from) {
+	} else if !f.fromPeers.take(sig, sameSignalWindow) {
 		f.counts[i]++
+		f.schedule(sig)
 		f.wake()
 	}
 }
 
-// note records a signal, and reports whether it is news.
-func (f *forwarder) note(sig syscall.Signal, from source) bool {
-	f.recent = slices.DeleteFunc(f.recent, func(d *delivery) bool { return time.Since(d.at) > sameSignalWindow })
-	for _, d := range f.recent {
-		// A peer's count includes this launcher's own, so a rise in it is always news.
-		if d.signal == sig && d.sources&from == 0 && from != fromPeer {
-			d.sources |= from
-			return false
+// schedule passes a signal on after the delay.
+func (f *forwarder) schedule(sig syscall.Signal) {
+	if asksToEnd(sig) {
+		if f.ending = true; f.ranks != nil {
+			f.ranks.expectEnd()
 		}
 	}
-	f.ending = f.ending || asksToEnd(sig)
-	if asksToEnd(sig) && f.ranks != nil {
-		f.ranks.expectEnd()
-	}
-	d := &delivery{signal: sig, at: time.Now(), sources: from}
 	delay := f.delay
 	if sig == syscall.SIGKILL {
 		delay = 0
 	}
-	time.AfterFunc(delay, func() { f.deliver(d) })
-	f.recent = append(f.recent, d)
-	return true
-}
-
-func (f *forwarder) deliver(d *delivery) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.ranks != nil {
-		f.ranks.signal(d.signal, d.sources&fromGuard != 0)
-	} else if asksToEnd(d.signal) {
-		f.overdue = d.signal
-	}
+	time.AfterFunc(delay, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		delivered := f.fromGuard.take(sig, f.delay+sameSignalWindow)
+		if f.ranks != nil {
+			f.ranks.signal(sig, delivered)
+		} else if asksToEnd(sig) {
+			f.overdue = sig
+		}
+	})
 }
 
 func (f *forwarder) interrupted() bool {
@@ -167,7 +171,8 @@ func (f *forwarder) learn(counts []int64) {
 	defer f.mu.Unlock()
 	for i, sig := range sharedSignals {
 		for ; f.counts[i] < counts[i]; f.counts[i]++ {
-			f.note(sig, fromPeer)
+			f.fromPeers.add(sig)
+			f.schedule(sig)
 		}
 	}
 }

@@ -33,7 +33,7 @@ func TestSupervision(t *testing.T) {
 	}
 	s := newSuite(t)
 	for name, test := range map[string]func(*testing.T){
-		"one host": s.testOneHost, "Slurm": s.testSlurm, "cut network": s.testCutNetwork,
+		"one host": s.testOneHost, "Slurm": s.testSlurm, "lost nodes": s.testLostNodes,
 		"PyTorch": s.testPyTorch, "trials": s.testTrials, "torchrun": s.testTorchrun,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package supervision_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,6 +28,8 @@ func (s suite) testOneHost(t *testing.T) {
 		{"a debugger's prompt", "script", `{ until grep -qs Pdb out; do sleep 0.02; done; echo next; await done; } |
 			script -qfec 'clusterenv run -n 2 --tag --stdin all sh -c "[ \$RANK = 0 ] || { printf Pdb; read line; echo \$line >done; }"' out >/dev/null; cat done`,
 			result{0, "next\n", ""}},
+		{"a signal to the guard alone", "pgrep", `clusterenv run -n 1 bash -c 'touch up; await over' & await up
+			kill $(pgrep -P $! -f 'eval ..GUARD') && sleep 0.2 && touch over; wait $!`, result{}},
 		{"a reader that has gone", "", `clusterenv run -n 1 yes | head -1; exit $PIPESTATUS`, result{141, "y\n", "SIGPIPE"}},
 		{"a reader that has stalled", "", `mkfifo f; exec 3<>f; clusterenv run -n 2 --tag --grace 100ms sh -c 'touch up$RANK; exec yes' >f 2>&1 &
 			await up0 up1; sleep 0.2; kill $!; wait $!`, result{143, "", ""}},
@@ -84,9 +87,46 @@ func (s suite) testSlurm(t *testing.T) {
 	}
 }
 
-// Node 0 is cut off, and its rank ignores SIGTERM. The spare takes over, but only once that rank is dead.
-func (s suite) testCutNetwork(t *testing.T) {
+func (s suite) testLostNodes(t *testing.T) {
 	l := lab.Start(t, 3)
+	const launcher = `echo $$ >$(hostname).pid; exec clusterenv run -n 1 --coordinator node9 --peer-timeout 30s --report $(hostname).json `
+	// Rank 0 kills the last node's launcher, and all go on for long enough to notice.
+	const rank = ` bash -c 'touch up$RANK; await up0 up$((WORLD_SIZE - 1)); [ $RANK != 0 ] || { kill -KILL $(cat $LAST.pid); touch killed; }
+		await killed; sleep 1; echo $CLUSTERENV_ATTEMPT'`
+	for name, tt := range map[string]struct {
+		flags, causes string
+		nodes         int
+	}{
+		"a spare":           {"--spares 1", "none", 3},
+		"the spare of one":  {"--spares 1", "none", 2},
+		"keep going":        {"--keep-going", "lost null node11", 3},
+		"keep going, alone": {"--keep-going", "lost null node10", 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			hosts := []string{"node9", "node10", "node11"}[:tt.nodes]
+			results, dir := s.onHosts(t, l, fmt.Sprint("export LAST=", hosts[tt.nodes-1], "; ", launcher, tt.flags, " --num-nodes ", tt.nodes, rank), hosts...)
+			for i, host := range hosts[:tt.nodes-1] {
+				if got := readReport(t, dir, host+".json").causes(); got != tt.causes || results[i].stdout != "0\n" {
+					t.Errorf("%s: got the causes %s, want %s and its rank undisturbed: %+v", host, got, tt.causes, results[i])
+				}
+			}
+		})
+	}
+	t.Run("a node fails its check", func(t *testing.T) {
+		results, _ := s.onHosts(t, l, `export TMPDIR=$PWD/$(hostname); mkdir $TMPDIR; mount -t tmpfs -o size=4m tmpfs $TMPDIR
+			clusterenv run -n 1 --num-nodes 2 --coordinator node9 --check --max-restarts 1 bash -c '
+			[ $RANK = 0 ] || cat /dev/zero >$TMPDIR/all'; s=$?; umount $TMPDIR; exit $s`, "node9", "node10")
+		for _, r := range results {
+			if r.status != 1 || !strings.Contains(r.lastLine(), "(unhealthy): node10") || !strings.Contains(r.stderr, "restart 1 of 1") {
+				t.Errorf("got %+v", r)
+			}
+		}
+	})
+	t.Run("a cut network", func(t *testing.T) { s.testCutNetwork(t, l) })
+}
+
+// Node 0 is cut off, and its rank ignores SIGTERM. The spare takes over, but only once that rank is dead.
+func (s suite) testCutNetwork(t *testing.T, l *lab.Lab) {
 	results, dir := s.onHosts(t, l, `clusterenv run -n 1 --num-nodes 3 --coordinator node9 --spares 1 --report $(hostname).json bash -c '
 		case $CLUSTERENV_ATTEMPT:$RANK in
 		0:0) trap "" TERM; await up; ip link set eth0 down; date +%s.%N >cut; while :; do echo old >>worlds; sleep 0.02; done ;;

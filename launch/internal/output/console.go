@@ -113,6 +113,7 @@ type Stream struct {
 
 	mu     sync.Mutex
 	held   []byte
+	shown  bool // its unfinished line, as a prompt
 	locked bool // it has the console's lock
 	timer  *time.Timer
 }
@@ -136,13 +137,16 @@ func (s *Stream) Write(p []byte) (int, error) {
 	whole += bytes.LastIndexByte(settled[whole:], '\r') + 1
 	var err error
 	if whole > 0 {
-		err = s.emit(p[:whole])
+		err, s.shown = s.emit(p[:whole]), false
 		s.unlock()
 	}
 	switch rest := p[whole:]; {
 	case len(rest) == 0 || err != nil:
 	case s.locked:
 		err = s.emit(rest)
+	case s.shown: // the echo of what is being typed
+		err = s.emit(rest)
+		s.unlock()
 	case len(s.held)+len(rest) > maxHeld:
 		s.stopTimer()
 		err = s.emit(rest)
@@ -164,6 +168,7 @@ func (s *Stream) flushAfter(d time.Duration) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.timer == timer {
+			s.shown = s.prompts
 			_ = s.emit(nil) // the console keeps the error
 			s.unlock()
 		}

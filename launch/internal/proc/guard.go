@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -26,8 +25,7 @@ var jobVars = []string{"FLUX_JOB_ID", "LSB_JOBID", "PBS_JOBID", "SLURM_JOB_ID"}
 // them by the rule of Guard.Descendants: $1 is the tag, $2 the launcher and its
 // ancestors, $3 a pattern for jobVars, and $4 their entries. It looks again in
 // case a process had just forked.
-const guardScript = `# clusterenv guard
-trap '' ALRM TSTP XCPU PIPE
+const guardScript = `trap '' ALRM TSTP XCPU PIPE
 for name in HUP INT QUIT TERM USR1 USR2; do trap "echo $name; signalled=1" $name; done
 echo ready
 groups=' '
@@ -65,7 +63,8 @@ type Guard struct {
 	// Its name is unique, so that those of a nested launch carry both.
 	Tag string
 	// Signals carries the signals that the guard's process gets. It has a session
-	// of its own, so these were sent to every process of the job, as Slurm does.
+	// of its own, so one that the launcher gets too was sent to every process of
+	// the job, as Slurm does.
 	Signals <-chan syscall.Signal
 
 	job   []string  // the entries of jobVars
@@ -78,11 +77,13 @@ type Guard struct {
 func StartGuard(env []string) *Guard {
 	signals := make(chan syscall.Signal, 16)
 	g := &Guard{Tag: "CLUSTERENV_GUARD_" + rand.Text() + "=1", Signals: signals, job: jobOf(env), done: make(chan struct{})}
-	above := strings.Trim(fmt.Sprint(readTable().ancestors(os.Getpid())), "[]")
-	cmd := exec.Command("/bin/sh", "-c", guardScript, "sh", g.Tag, above, strings.Join(jobVars, "|"), strings.Join(g.job, "\n"))
+	above := strings.Trim(fmt.Sprint(adopters(new(table).ancestry())), "[]")
+	// The command line has nothing that pkill -f would share with the launcher's, since
+	// a signal to both is taken for one to every process.
+	cmd := exec.Command("/bin/sh", "-c", `eval "$GUARD"`, "guard", g.Tag, above, strings.Join(jobVars, "|"), strings.Join(g.job, "\n"))
 	cmd.Dir = "/"
 	// Without an outer guard's tag, it survives that guard to do its own work.
-	cmd.Env = []string{"PATH=/usr/bin:/bin:/run/current-system/sw/bin", "LC_ALL=C"}
+	cmd.Env = []string{"PATH=/usr/bin:/bin:/run/current-system/sw/bin", "LC_ALL=C", "GUARD=" + guardScript}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	input, err := cmd.StdinPipe()
 	if err != nil {
@@ -148,25 +149,25 @@ func (g *Guard) Close() {
 // Such an orphan has the tag. So has a job that a rank submitted to a scheduler,
 // but that has a daemon for its parent, or else another job's id.
 func (g *Guard) Descendants(sessions []int) (roots map[int][]*Process, ok bool) {
-	t := readTable()
-	self := t[os.Getpid()]
-	if self == nil {
+	var t table
+	ancestry := t.ancestry()
+	if ancestry == nil {
 		return nil, false
 	}
 	roots = map[int][]*Process{}
-	for _, adopter := range t.ancestors(self.PID) {
-		if t[adopter] == nil {
-			continue
-		}
-		for _, p := range t[adopter].Children {
-			if p.started >= self.started && p != self && !slices.Contains(sessions, p.session) && g.tagged(p) {
-				roots[0] = append(roots[0], p)
-			}
+	for _, session := range sessions {
+		if leader := t.process(session); leader != nil && leader.session == session {
+			roots[session] = []*Process{t.grow(leader)}
 		}
 	}
-	for _, p := range t {
-		if parent := t[p.parent]; slices.Contains(sessions, p.session) && (parent == nil || parent.session != p.session) {
-			roots[p.session] = append(roots[p.session], p)
+	for _, adopter := range adopters(ancestry) {
+		for _, p := range t.childrenOf(adopter) {
+			switch inSession := slices.Contains(sessions, p.session); {
+			case inSession && p.PID != p.session:
+				roots[p.session] = append(roots[p.session], t.grow(p))
+			case !inSession && p.started >= ancestry[0].started && g.tagged(p):
+				roots[0] = append(roots[0], t.grow(p))
+			}
 		}
 	}
 	return roots, true

@@ -4,6 +4,7 @@ package proc
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -23,50 +24,105 @@ type Process struct {
 	ignored, caught  uint64 // sets of the standard signals
 }
 
-// A table holds processes by id. It leaves out zombies, which stay for ever in
-// a container whose first process reaps nobody.
-type table map[int]*Process
-
-// readTable returns an empty table where /proc is absent or describes another
-// PID namespace.
-func readTable() table {
-	t := table{}
-	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
-		return t
-	}
-	dir, err := os.Open("/proc")
-	if err != nil {
-		return t
-	}
-	defer dir.Close()
-	names, _ := dir.Readdirnames(0)
-	var all []*Process
-	buf := make([]byte, 2048)
-	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err == nil {
-			if p := parseStat(pid, readInto(buf, "/proc/"+name+"/stat")); p != nil {
-				t[pid], all = p, append(all, p)
-			}
-		}
-	}
-	for _, p := range all {
-		if parent := t[p.parent]; parent != nil {
-			parent.Children = append(parent.Children, p)
-		}
-	}
-	return t
+// A table reads processes as they are asked for. It leaves out zombies, which stay
+// for ever in a container whose first process reaps nobody.
+type table struct {
+	buf      [2048]byte
+	children map[int][]int // by parent, once all of /proc has had to be read
 }
 
-// readInto reads a short file in three system calls. The whole table is read
-// between a failure and the restart.
-func readInto(buf []byte, name string) []byte {
-	fd, err := syscall.Open(name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+// ancestry returns this process and those above it, or nil where /proc is absent
+// or describes another PID namespace.
+func (t *table) ancestry() (line []*Process) {
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return nil
+	}
+	for p := t.process(os.Getpid()); p != nil; p = t.process(p.parent) {
+		line = append(line, p)
+	}
+	return line
+}
+
+// adopters returns the processes of which an orphan may become a child.
+func adopters(ancestry []*Process) []int {
+	pids := []int{1}
+	for _, p := range ancestry {
+		if p.PID != 1 {
+			pids = append(pids, p.PID)
+		}
+	}
+	return pids
+}
+
+// process returns a live process, without its children, or nil.
+func (t *table) process(pid int) *Process {
+	// This runs between a failure and the restart, and os.ReadFile makes three times the calls.
+	fd, err := syscall.Open("/proc/"+strconv.Itoa(pid)+"/stat", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}
 	defer syscall.Close(fd)
-	n, _ := syscall.Read(fd, buf)
-	return buf[:max(n, 0)]
+	n, _ := syscall.Read(fd, t.buf[:])
+	return parseStat(pid, t.buf[:max(n, 0)])
+}
+
+func (t *table) childrenOf(pid int) (children []*Process) {
+	for _, child := range t.childIDs(pid) {
+		if p := t.process(child); p != nil {
+			children = append(children, p)
+		}
+	}
+	return children
+}
+
+// childIDs asks the kernel. Not all keep such lists, or show those of another user's process.
+func (t *table) childIDs(pid int) (ids []int) {
+	tasks := "/proc/" + strconv.Itoa(pid) + "/task/"
+	if t.children == nil {
+		listed := false
+		for _, thread := range numbers(namesIn(tasks)) {
+			text, err := os.ReadFile(tasks + strconv.Itoa(thread) + "/children")
+			ids, listed = append(ids, numbers(strings.Fields(string(text)))...), listed || err == nil
+		}
+		if listed || errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) {
+			return ids
+		}
+		t.children = map[int][]int{}
+		for _, id := range numbers(namesIn("/proc")) {
+			if p := t.process(id); p != nil {
+				t.children[p.parent] = append(t.children[p.parent], id)
+			}
+		}
+	}
+	return t.children[pid]
+}
+
+// grow fills in the descendants of p.
+func (t *table) grow(p *Process) *Process {
+	p.Children = t.childrenOf(p.PID)
+	for _, child := range p.Children {
+		t.grow(child)
+	}
+	return p
+}
+
+func namesIn(dir string) []string {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	names, _ := f.Readdirnames(0)
+	return names
+}
+
+func numbers(words []string) (found []int) {
+	for _, word := range words {
+		if n, err := strconv.Atoi(word); err == nil {
+			found = append(found, n)
+		}
+	}
+	return found
 }
 
 func parseStat(pid int, stat []byte) *Process {
@@ -88,15 +144,6 @@ func parseStat(pid int, stat []byte) *Process {
 		parent: int(field(4)), session: int(field(6)), started: field(22),
 		cpuTime: field(14) + field(15) + field(16) + field(17), ignored: field(33), caught: field(34),
 	}
-}
-
-// ancestors returns pid, the processes above it, and the first process.
-func (t table) ancestors(pid int) []int {
-	pids := []int{1}
-	for p := t[pid]; p != nil && !slices.Contains(pids, p.PID); p = t[p.parent] {
-		pids = append(pids, p.PID)
-	}
-	return pids
 }
 
 // Tree returns p and its descendants, parents first.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -39,7 +40,12 @@ const (
 // other hosts with the jobs that ranks submit, and anyone could make a
 // directory of that name there.
 func Install(env []string) ([]string, error) {
-	cache, _ := os.UserCacheDir()
+	cache, err := os.UserCacheDir()
+	if err != nil { // HOME is not set
+		if self, err := user.Current(); err == nil {
+			cache = filepath.Join(self.HomeDir, ".cache")
+		}
+	}
 	var errs []error
 	for _, base := range []string{cache, os.Getenv("XDG_RUNTIME_DIR")} {
 		if !filepath.IsAbs(base) || strings.Contains(base, ":") {
