@@ -24,6 +24,7 @@ type environ struct {
 	base []string
 	// refusesMPI says that MPI_Init would not give a rank its place in the job.
 	refusesMPI bool
+	hook       pyhook.Hook
 	// hookErr says why Python will give no stacks, if it will not.
 	hookErr error
 }
@@ -41,7 +42,8 @@ func newEnviron(job Job, w *world, guardTag string) environ {
 	if _, set := sys.LookupEnv(e.base, "PYTHONUNBUFFERED"); !set { // what Python holds back is lost when a rank is stopped
 		e.base = append(e.base, "PYTHONUNBUFFERED=1")
 	}
-	e.base, e.hookErr = pyhook.Install(e.base)
+	e.hook, e.hookErr = pyhook.Install()
+	e.base = e.hook.Environ(e.base)
 	return e
 }
 

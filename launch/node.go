@@ -49,6 +49,7 @@ func (n *node) close() {
 	n.signals.stop()
 	n.guard.Close()
 	n.ports.release()
+	n.environ.hook.Close()
 }
 
 func (n *node) observe(e Event) {

@@ -79,6 +79,9 @@ func (n *node) coresOf(places []detectors.ClusterInfo) ([][]int, error) {
 
 func (s *rankSet) startRank(r *rank, p placement, cores [][]int) error {
 	n, job, first := s.node, s.node.job, len(s.ranks) == 1
+	if err := r.info.Validate(); err != nil {
+		return err
+	}
 	threads := 0
 	if cores != nil {
 		own := cores[r.info.LocalRank]

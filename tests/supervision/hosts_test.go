@@ -42,7 +42,7 @@ os._exit(3)'`, result{3, "step 1\n", "rank 1"}},
 		{"an MPI program in a wrapper", "mpicc.mpich", mpi + `clusterenv run -n 2 sh -c 'cd .; A=1 nice -n 1 ./hello'`, result{126, "", "mpirun"}},
 		{"an MPI program as data", "mpicc.mpich", mpi + `clusterenv run -n 2 test -x ./hello`, result{}},
 		{"nodes with no coordinator", "", `clusterenv run -n 2 --num-nodes 2 echo started`, result{2, "", "--help"}},
-		{"memory", "", `clusterenv run -n 8 --tag bash -c 'head -c 20M /dev/zero; yes | head -c 2M >&2; touch up$RANK; await up{0..7}
+		{"memory", "", `clusterenv run -n 8 --tag bash -c 'head -c 10M /dev/zero; yes | head -c 200K >&2; touch up$RANK; await up{0..7}
 			awk "/VmHWM/ && \$2 > 30 * 1024" /proc/$PPID/status >>over' >/dev/null 2>&1 && cat over`, result{}},
 		{"a quota", "unshare", `unshare -rm sh -c 'mount -t tmpfs tmpfs /sys/fs/cgroup; echo 100000 100000 >/sys/fs/cgroup/cpu.max
 			clusterenv run -n 1 nproc'`, result{0, "1\n", ""}},

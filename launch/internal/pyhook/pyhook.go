@@ -3,6 +3,7 @@
 package pyhook
 
 import (
+	"archive/zip"
 	"bytes"
 	"crypto/sha256"
 	_ "embed"
@@ -22,46 +23,94 @@ import (
 //go:embed sitecustomize.py
 var module []byte
 
+const moduleName = "sitecustomize.py"
+
 // What the module and the launcher agree on.
 const (
 	// StackSignal is a real-time signal, since Slurm's users own SIGUSR1.
 	StackSignal = syscall.Signal(61)
-	// StackFileVar holds a path in /proc to a memory file named StackFileName.
-	StackFileVar  = "CLUSTERENV_STACK_FILE"
-	StackFileName = "clusterenv-stacks"
 	// RefusalVar holds the words with which to refuse a script that uses MPI.
 	RefusalVar = "CLUSTERENV_MPI_REFUSAL"
 )
 
-// Install writes the module where only this user can change it, and returns env
-// with that directory on PYTHONPATH.
-//
-// It uses the user's own directories and never /tmp: the variable travels to
-// other hosts with the jobs that ranks submit, and anyone could make a
-// directory of that name there.
-func Install(env []string) ([]string, error) {
+// NewStackFile returns the file to which a rank's Python programs dump their stacks,
+// and the variable that leads them to it. Where there can be none, both are nil.
+func NewStackFile() (*os.File, []string) {
+	file := memoryFile("clusterenv-stacks")
+	if file == nil {
+		return nil, nil
+	}
+	return file, []string{"CLUSTERENV_STACK_FILE=" + pathOf(file)}
+}
+
+func pathOf(file *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd()) }
+
+// A Hook is the module, in a place where only this user can change it.
+type Hook struct {
+	path    string
+	archive *os.File // if path leads to it
+}
+
+// Install puts the module in the user's cache, and never in /tmp: PYTHONPATH
+// travels to other hosts with the jobs that ranks submit, and anyone could make a
+// directory of that name there. With no usable home it stays in memory, under a
+// path in /proc that only root could follow to another user's file.
+func Install() (Hook, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil { // HOME is not set
 		if self, err := user.Current(); err == nil {
 			cache = filepath.Join(self.HomeDir, ".cache")
 		}
 	}
-	var errs []error
+	reason := errors.New("there is no home directory")
 	for _, base := range []string{cache, os.Getenv("XDG_RUNTIME_DIR")} {
-		if !filepath.IsAbs(base) || strings.Contains(base, ":") {
+		if _, err := os.Stat(filepath.Dir(base)); err != nil || !filepath.IsAbs(base) || strings.Contains(base, ":") {
 			continue
 		}
 		dir := filepath.Join(base, "clusterenv", fmt.Sprintf("python-%.8x", sha256.Sum256(module)))
-		if err := write(dir); err != nil {
-			errs = append(errs, err)
-			continue
+		if reason = write(dir); reason == nil {
+			return Hook{path: dir}, nil
 		}
-		if old := sys.Getenv(env, "PYTHONPATH"); old != "" {
-			dir += ":" + old
-		}
-		return sys.MergeEnv(env, "PYTHONPATH="+dir), nil
 	}
-	return env, errors.Join(append(errs, errors.New("set XDG_CACHE_HOME to a directory that only you can write"))...)
+	if os.Geteuid() != 0 {
+		if hook, ok := inMemory(); ok {
+			return hook, nil
+		}
+	}
+	return Hook{}, fmt.Errorf("%w; set XDG_CACHE_HOME to a directory that only you can write", reason)
+}
+
+// inMemory puts the module in a zip archive, from which Python imports as from a directory.
+func inMemory() (Hook, bool) {
+	file := memoryFile("clusterenv-python")
+	if file == nil {
+		return Hook{}, false
+	}
+	archive := zip.NewWriter(file)
+	w, err := archive.CreateHeader(&zip.FileHeader{Name: moduleName})
+	if err == nil {
+		_, err = w.Write(module)
+	}
+	if errors.Join(err, archive.Close()) != nil {
+		file.Close()
+		return Hook{}, false
+	}
+	return Hook{pathOf(file), file}, true
+}
+
+// Environ returns env with the module first on PYTHONPATH. The zero Hook leaves env alone.
+func (h Hook) Environ(env []string) []string {
+	if h.path == "" {
+		return env
+	}
+	return sys.MergeEnv(env, strings.TrimSuffix("PYTHONPATH="+h.path+":"+sys.Getenv(env, "PYTHONPATH"), ":"))
+}
+
+// Close releases the hook, once no rank is left to start Python.
+func (h Hook) Close() {
+	if h.archive != nil {
+		h.archive.Close()
+	}
 }
 
 func write(dir string) error {
@@ -71,7 +120,7 @@ func write(dir string) error {
 	if err := checkPrivate(dir); err != nil {
 		return err
 	}
-	file := filepath.Join(dir, "sitecustomize.py")
+	file := filepath.Join(dir, moduleName)
 	if old, _ := os.ReadFile(file); bytes.Equal(old, module) {
 		return nil
 	}

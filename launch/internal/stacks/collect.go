@@ -4,7 +4,6 @@ package stacks
 import (
 	"bytes"
 	"debug/buildinfo"
-	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -39,11 +38,8 @@ type Probe struct {
 
 // NewProbe returns a probe, and the variables that the rank needs for it.
 func NewProbe() (*Probe, []string) {
-	p := &Probe{file: memoryFile(pyhook.StackFileName)}
-	if p.file == nil {
-		return p, nil
-	}
-	return p, []string{fmt.Sprintf("%s=/proc/%d/fd/%d", pyhook.StackFileVar, os.Getpid(), p.file.Fd())}
+	file, vars := pyhook.NewStackFile()
+	return &Probe{file: file}, vars
 }
 
 // Close releases the probe.
