@@ -16,8 +16,7 @@ type slot struct{ Launcher, Node, Ranks int }
 
 // A placement is where one attempt runs.
 type placement struct {
-	Slots []slot
-	// NodeAddrs are the outer launcher's, as long as its nodes are the job's.
+	Slots     []slot
 	NodeAddrs [][]string
 	endpoint
 }
@@ -111,5 +110,5 @@ func (n *node) newEndpoint(w *world, attempt, last int) endpoint {
 	if attempt > 0 {
 		id += "." + strconv.Itoa(attempt)
 	}
-	return endpoint{Addr: w.address(), Port: n.ports.choose(w.info.Port, last), JobID: id, Key: rand.Text()}
+	return endpoint{Addr: w.address(w.self()), Port: n.ports.choose(w.info.Port, last), JobID: id, Key: rand.Text()}
 }

@@ -202,8 +202,8 @@ func (s *supervisor) place() error {
 		s.end(next.Replaced[len(replaced)-1], false)
 		return nil
 	}
-	if s.policy.Spares == 0 {
-		next.NodeAddrs = s.world.info.NodeAddrs
+	if next.NodeAddrs = s.world.info.NodeAddrs; s.policy.Spares > 0 || next.NodeAddrs == nil {
+		next.NodeAddrs = s.world.nodeAddrs(slots)
 	}
 	if next.Slots = slots; slots[0].Launcher == s.world.self() {
 		next.endpoint = s.node.newEndpoint(s.world, s.Attempt, s.Port)

@@ -115,14 +115,28 @@ func (w *world) has(id int) bool {
 	return found
 }
 
-// address returns the name or address by which the other nodes reach this one.
-func (w *world) address() string {
-	if w.self() > 0 && w.comm != nil {
-		if addr := w.comm.Peer(w.comm.Rank()).Addr; addr.IsValid() {
+// address returns the name or address by which the other nodes reach a member.
+func (w *world) address(id int) string {
+	if id > 0 && w.comm != nil {
+		rank, _ := slices.BinarySearch(w.members, id)
+		if addr := w.comm.Peer(rank).Addr; addr.IsValid() {
 			return addr.Unmap().String()
 		}
 	}
+	if id > 0 {
+		return w.launchers[id].Host
+	}
 	return w.info.CoordinatorAddr
+}
+
+// nodeAddrs returns the address of each node that has a slot. Nodes are numbered by their first slot.
+func (w *world) nodeAddrs(slots []slot) (addrs [][]string) {
+	for _, s := range slots {
+		if s.Node == len(addrs) {
+			addrs = append(addrs, []string{w.address(s.Launcher)})
+		}
+	}
+	return addrs
 }
 
 // allGather returns every member's value, in the order of members.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -111,6 +112,7 @@ func (l launcher) run() error {
 	if err != nil {
 		return err
 	}
+	debug.SetGCPercent(25) // the node's memory is the ranks'
 	job, stderr := l.job, l.cmd.ErrOrStderr()
 	job.JoinOptions = []collective.Option{collective.WithLogger(logger)}
 	job.Stdin, job.Stdout, job.Stderr = os.Stdin, l.cmd.OutOrStdout(), stderr

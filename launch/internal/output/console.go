@@ -29,9 +29,9 @@ type Console struct {
 	w    io.Writer
 	lock chan struct{} // held by the stream that is writing; it guards what follows
 
-	last    *Stream // which left a line unfinished, if one did
-	midLine bool    // and not by a carriage return
-	buf     []byte
+	last        *Stream // which left a line unfinished, if one did
+	midLine     bool    // and not by a carriage return
+	joined, buf []byte
 
 	writes    atomic.Int64 // begun and ended, so odd during one
 	abandoned atomic.Bool
@@ -200,8 +200,10 @@ func (s *Stream) emit(text []byte) error {
 		return nil
 	}
 	if len(s.held) > 0 {
-		text = append(s.held, text...)
-		s.held = text[:0]
+		c.joined = append(append(c.joined[:0], s.held...), text...)
+		if text, s.held = c.joined, s.held[:0]; cap(s.held) > maxHeld/16 { // a long line is rare
+			s.held = nil
+		}
 	}
 	end := text[len(text)-1]
 	if !s.exact {

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	readSize = 16 << 10
+	readSize = 8 << 10
 	// maxBacklog is what a pipe holds by default, and a read more.
 	maxBacklog = 64<<10 + readSize
 	// largestPipe bounds what is read after Close, from a writer that goes on.
@@ -81,16 +81,15 @@ func (p *Pipe) copy(dst io.Writer, flush func()) {
 	defer close(p.done)
 	defer flush()
 	defer p.src.Close()
-	var batch []byte
 	for ended := false; !ended; {
-		batch = batch[:0]
+		var batch []byte
 		err := p.raw.Read(func(fd uintptr) bool {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			for len(p.backlog) == 0 && p.read(int(fd)) {
 				continue
 			}
-			batch, p.backlog = p.backlog, batch
+			batch, p.backlog = p.backlog, nil
 			ended = p.ended || p.closing && (len(batch) == 0 || p.late > largestPipe)
 			return ended || len(batch) > 0
 		})
@@ -99,6 +98,11 @@ func (p *Pipe) copy(dst io.Writer, flush func()) {
 		}
 		if len(batch) > 0 {
 			_, err = dst.Write(batch)
+			p.mu.Lock()
+			if p.backlog == nil && cap(batch) <= readSize {
+				p.backlog = batch[:0]
+			}
+			p.mu.Unlock()
 		}
 		if err != nil {
 			return
@@ -119,6 +123,9 @@ func (p *Pipe) read(fd int) bool {
 	}
 	if p.closing {
 		p.late += n
+	}
+	if p.backlog == nil {
+		p.backlog = make([]byte, 0, readSize)
 	}
 	p.backlog = append(p.backlog, p.observe(buf[:n])...)
 	return true
