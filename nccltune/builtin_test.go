@@ -124,6 +124,7 @@ var machines = []struct {
 			NCCL_TUNER_CONFIG_PATH=/var/lib/tcpxo/lib64/a3plus_tuner_config.textproto
 			NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE=/var/lib/tcpxo/lib64/a3plus_guest_config.textproto`},
 	{name: "TCPXO with the plugin turned off", files: megaMachine, env: "NCCL_NET_PLUGIN=none", is: "gcp a3-megagpu-8g gcp-tcpxo",
+		warnings: []string{"NCCL will not load /var/lib/tcpxo/lib64/libnccl-net.so"},
 		settings: tcpxoSlurm, mounts: "/var/lib/tcpxo/lib64 /dev/aperture_devices"},
 	{name: "TCPXO on GKE", is: "gcp a3-megagpu-8g gcp-tcpxo", mounts: "/usr/local/nvidia/lib64",
 		files: join(onGCP, nics("eth0", "eth1", "eth2", "eth3", "eth4", "eth5", "eth6", "eth7", "eth8"),

@@ -35,7 +35,7 @@ func (m *machine) checkNetwork(n Network) {
 		m.warnf("there is no IMEX channel in %s, so NCCL cannot start on several nodes of one NVLink domain; "+
 			"give the job a channel, or set NCCL_MNNVL_ENABLE=0 to do without NVLink between nodes", imexDir)
 	}
-	m.checkPlugin(n.Plugin)
+	m.checkPlugin(n)
 	m.checkGoogleStack(n)
 	switch usesFabric := m.hasRDMA(efa) || len(m.slingshotCards()) > 0; {
 	case m.wantsSockets() || m.disablesIB() && !usesFabric:

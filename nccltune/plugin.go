@@ -171,14 +171,14 @@ func (m *machine) ncclVersions() []int {
 }
 
 // checkPlugin warns if NCCL will not load what the machine's vendor installed.
-func (m *machine) checkPlugin(loaded string) {
+func (m *machine) checkPlugin(n Network) {
 	own, named := m.fabric.facts[pluginFile], m.chosen[pluginVar]
 	if m.fabric.idle != "" || own == "" || m.wantsSockets() || m.fabric.network == ofiNetwork {
 		return
 	}
 	switch {
-	case strings.EqualFold(named.value, "none"):
-	case m.isVendors(loaded):
+	case strings.EqualFold(named.value, "none") && n.Name != socketNetwork:
+	case m.isVendors(n.Plugin):
 		theirs, first := path.Join(path.Dir(own), ncclLibrary), m.findLibrary(ncclLibrary, m.value(libraryPath))
 		if m.Exists(theirs) && !m.sameLibrary(first, theirs) {
 			m.warnf("%s comes before %s, which goes with the network plugin; reorder %s if that is not what you want", first, theirs, libraryPath)
@@ -186,6 +186,6 @@ func (m *machine) checkPlugin(loaded string) {
 	case named.by != vendor && named.origin != "":
 		m.warnf("with %s=%s, set in %s, NCCL will not load %s; unset it", pluginVar, named.value, named.origin, own)
 	default:
-		m.warnf("NCCL will load %s, not %s; reorder %s, or set %s to the one that you want", cmp.Or(loaded, "no plugin"), own, libraryPath, pluginVar)
+		m.warnf("NCCL will load %s, not %s; reorder %s, or set %s to the one that you want", cmp.Or(n.Plugin, "no plugin"), own, libraryPath, pluginVar)
 	}
 }

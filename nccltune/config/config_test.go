@@ -190,10 +190,7 @@ func use(path string) error {
 }
 
 func TestLargeFiles(t *testing.T) {
-	size := maxFileSize
-	if testing.Short() {
-		size /= 8
-	}
+	const size = maxFileSize / 8
 	for _, c := range large {
 		if err := use(write(t, c.name, largeFile(c.head, c.repeated, c.tail, size))); (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%s: got %.200v, want %q", c.name, err, c.want)

@@ -47,7 +47,7 @@ func order(hosts []Host, level int) []Host {
 	for _, h := range hosts {
 		name := "" // for hosts whose position ends here
 		if levels := strings.FieldsFunc(h.Position, func(r rune) bool { return r == '/' || r == '.' }); level < len(levels) {
-			name = levels[level]
+			name = strings.ToLower(strings.TrimSpace(levels[level]))
 		}
 		if branches[name] == nil {
 			names = append(names, name)

@@ -18,7 +18,7 @@ import (
 func TestOrder(t *testing.T) {
 	for positions, want := range map[string]string{
 		"/z/b/1 /a/a/1 /z/a/1 /a/b/1 /z/b/2 /a/a/2": "0 4 2 1 5 3",
-		"s1.l1 s2.l1 s1.l2 s1.l1":                   "0 3 2 1",
+		"s1.l1 s2.l1 s1.l2 S1.L1":                   "0 3 2 1",
 		"a/1 a/10 a/1/x a":                          "0 2 1 3",
 		"- a - a":                                   "0 2 1 3",
 		"- - -":                                     "0 1 2",
@@ -57,7 +57,7 @@ func TestGather(t *testing.T) {
 		{"no attribute", onGCE, []int{404, 404}, " 3"},
 		{"refused", onGCE, []int{403}, "allow the request, or give each host a label"},
 		{"redirected", onGCE, []int{302}, "allow the request, or give each host a label"},
-		{"label", Options{Root: onGCE.Root, Label: " s1/l2\n"}, nil, "s1/l2 3"},
+		{"label", Options{Root: onGCE.Root, Label: "\ufeff s1/l2\r\n"}, nil, "s1/l2 3"},
 		{"bad label", Options{Label: "a\nb"}, nil, "spine1/leaf3"},
 		{"another cloud", Options{Root: "../testdata/p5"}, nil, " 3"},
 	} {
@@ -124,8 +124,8 @@ func TestLaunchers(t *testing.T) {
 		"hosts with one name, and a name that only its host knows": {
 			`srun -N3 unshare --uts sh -c 'case $SLURM_NODEID in 2) hostname node10;; 0) hostname trainer-0;; esac
 				unset SLURMD_NODENAME; exec HOSTFILE_COMMAND --format openmpi --label a' >by-address
-			MPIRUN --hostfile by-address sh -c 'echo $OMPI_COMM_WORLD_RANK $(hostname)' | sort`,
-			"0 node9 1 node10 2 node11",
+			while read -r addr slots; do echo $(getent hosts $addr | awk '{print $2}') $slots; done <by-address; grep -c ^[0-9] by-address`,
+			"node9 slots=1 node10 slots=1 node11 slots=1 3",
 		},
 		"labels": {
 			`srun -N3 sh -c 'POSITION_node11=/d RACK=r$((SLURM_NODEID % 2)) HOSTFILE_COMMAND --label-env RACK'`,

@@ -24,8 +24,8 @@ const (
 
 // locate returns this host's position, or "" if nothing tells it.
 func locate(ctx context.Context, opts Options) (string, error) {
-	if label := strings.TrimSpace(opts.Label); label != "" {
-		if len(label) > maxPosition || strings.Contains(label, "\n") {
+	if label := strings.TrimSpace(strings.TrimPrefix(opts.Label, "\ufeff")); label != "" {
+		if len(label) > maxPosition || strings.ContainsAny(label, "\r\n") {
 			return "", fmt.Errorf("the label %.40q is not one line of at most %d bytes; give one such as spine1/leaf3", label, maxPosition)
 		}
 		return label, nil
