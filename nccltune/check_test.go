@@ -8,7 +8,7 @@ import (
 func TestWarnings(t *testing.T) {
 	ib := mellanox("InfiniBand", 2)
 	oneDown := join(ib, card("mlx5_1", "InfiniBand", down, 400))
-	oneBoard := files{"sys/class/infiniband/mlx5_0/device": "-> /pci/0000:1a:00.0", "sys/class/infiniband/mlx5_1/device": "-> /pci/0000:1a:00.1"}
+	oneAdapter := files{"sys/class/infiniband/mlx5_0/device": "-> /pci/0000:1a:00.0", "sys/class/infiniband/mlx5_1/device": "-> /pci/0000:1a:00.1"}
 	lockable := func(n uint64) Option { return Option{func(o *options) { o.lockedMemory = func() uint64 { return n } }} }
 	for _, c := range []struct {
 		files files
@@ -101,8 +101,8 @@ func TestWarnings(t *testing.T) {
 		{files: oneDown, env: "NCCL_IB_HCA==mlx5_1", want: "matches no active port"},
 		{files: oneDown, want: "NCCL will run without mlx5_1:1, whose link is down"},
 		{files: oneDown, env: "NCCL_IB_HCA=^mlx5_1"},
-		{files: join(oneDown, oneBoard)},
-		{files: join(oneDown, oneBoard), env: "NCCL_IB_HCA=mlx5_0,mlx5_1", want: "without mlx5_1:1"},
+		{files: join(oneDown, oneAdapter)},
+		{files: join(oneDown, oneAdapter), env: "NCCL_IB_HCA=mlx5_0,mlx5_1", want: "without mlx5_1:1"},
 		{files: join(ib, card("mlx5_2", "Ethernet", down, 100))},
 		{files: join(card("mlx5_0", "Ethernet", up, 100), card("mlx5_1", "InfiniBand", down, 400)), want: "without mlx5_1:1"},
 		{files: join(ib, card("mlx5_2", "Ethernet", up, 1)), env: "NCCL_IB_HCA=mlx5", want: "both InfiniBand and Ethernet"},

@@ -112,7 +112,7 @@ func gpuByDriver(model string) files {
 	return files{"proc/driver/nvidia/gpus/0/information": "Model: \t\t " + model + "\nIRQ: 18\n"}
 }
 
-// card returns one card with one port, on the board in a PCI slot of its name.
+// card returns one card with one port.
 func card(name, linkLayer, state string, rate int) files {
 	port := "sys/class/infiniband/" + name + "/ports/1/"
 	return files{

@@ -152,7 +152,7 @@ func (m *machine) checkVerbs() {
 }
 
 // deadPorts returns the inactive ports that seem meant for the job. The second
-// port of a board, and an Ethernet port beside InfiniBand, often have no cable.
+// port of an adapter, and an Ethernet port beside InfiniBand, often have no cable.
 func (m *machine) deadPorts(used []port) []port {
 	f := parseFilter(m.value(hcaVar))
 	ownChoice := m.chosen[hcaVar].by == vendor && m.fabric.facts[machineType] == "" // made from the active ports
@@ -163,11 +163,11 @@ func (m *machine) deadPorts(used []port) []port {
 		if p.active || !p.openable || !f.selects(p.card, p.number) {
 			return false
 		}
-		boardWorks := slices.ContainsFunc(m.ports, func(q port) bool { return q.active && q.slot == p.slot && q.fabric == p.fabric })
+		adapterWorks := slices.ContainsFunc(m.ports, func(q port) bool { return q.active && q.slot == p.slot && q.fabric == p.fabric })
 		named := !f.negated && slices.ContainsFunc(f.entries, func(e filterEntry) bool {
 			return e.name == p.card && (e.port == p.number || !slices.ContainsFunc(used, func(q port) bool { return q.card == p.card }))
 		})
-		return named || !boardWorks && !p.disabled && (p.fabric == infiniBand || p.fabric == used[0].fabric)
+		return named || !adapterWorks && !p.disabled && (p.fabric == infiniBand || p.fabric == used[0].fabric)
 	})
 }
 

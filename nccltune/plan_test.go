@@ -26,7 +26,7 @@ func verdicts(plan Plan, name string) []string {
 func TestPrecedence(t *testing.T) {
 	script := files{tcpxoScriptPath: "export NCCL_MIN_NCHANNELS=5\n"}
 	system := files{"etc/nccl.conf": "NCCL_MIN_NCHANNELS=7\n"}
-	home := files{"home/u/.nccl.conf": "#NCCL_MIN_NCHANNELS=80\nNCCL_MIN_NCHANNELS=8\r\n", "site.conf": "NCCL_DEBUG=WARN\n"}
+	home := files{"home/u/.nccl.conf": "#NCCL_MIN_NCHANNELS=80\nNCCL_MIN_NCHANNELS=8\r\n", "named.conf": "NCCL_DEBUG=WARN\n"}
 	profile := WithProfiles(Profile{Name: "mine", Settings: map[string]string{"NCCL_MIN_NCHANNELS": "6"}})
 	lose := func(why string) []string { return []string{"6 " + why, "5 " + why} }
 	for _, c := range []struct {
@@ -41,9 +41,9 @@ func TestPrecedence(t *testing.T) {
 		{"profile", script, "", profile, []string{"6", `5 profile mine sets it to "6"`}},
 		{"system file", join(script, system), "", profile, lose(`/etc/nccl.conf sets it to "7"`)},
 		{"user's file", join(script, system, home), "HOME=/home/u", profile, lose(`/home/u/.nccl.conf sets it to "8"`)},
-		{"named file replaces it", join(script, system, home), "HOME=/home/u NCCL_CONF_FILE=/site.conf", profile, lose(`/etc/nccl.conf sets it to "7"`)},
-		{"file that a profile names", files{"site.conf": "NCCL_MIN_NCHANNELS=3"}, "",
-			WithProfiles(Profile{Settings: map[string]string{"NCCL_CONF_FILE": "/site.conf"}}), []string{`4 /site.conf sets it to "3"`}},
+		{"named file replaces it", join(script, system, home), "HOME=/home/u NCCL_CONF_FILE=/named.conf", profile, lose(`/etc/nccl.conf sets it to "7"`)},
+		{"file that a profile names", files{"named.conf": "NCCL_MIN_NCHANNELS=3"}, "",
+			WithProfiles(Profile{Settings: map[string]string{"NCCL_CONF_FILE": "/named.conf"}}), []string{`4 /named.conf sets it to "3"`}},
 		{"environment", join(script, system, home), "HOME=/home/u NCCL_MIN_NCHANNELS=9", profile, lose(`the environment sets it to "9"`)},
 		{"empty variable", script, "NCCL_MIN_NCHANNELS=", profile, lose(`the environment sets it to ""`)},
 		{"same value", nil, "NCCL_MIN_NCHANNELS=4", Option{}, []string{"4 the environment has it already"}},

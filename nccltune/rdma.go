@@ -25,7 +25,7 @@ type port struct {
 	card     string
 	number   int
 	fabric   fabric
-	slot     string // the PCI address without its function, which the cards of one board share
+	slot     string // the PCI address without its function, which the cards of one adapter share
 	rate     int    // in Gb/s, or 1 if unknown
 	active   bool
 	disabled bool // it is switched off, or an Ethernet port with no cable

@@ -60,7 +60,7 @@ func reset(opts Options) ([]Change, error) {
 func changeEach(opts Options, change func(*changer, nvml.Device)) ([]Change, error) {
 	c := changer{Options: opts}
 	err := withDriver(func(d *driver) error {
-		devices, err := d.ownBoards()
+		devices, err := d.ownGPUs()
 		if err != nil {
 			return err
 		}
@@ -76,9 +76,9 @@ func changeEach(opts Options, change func(*changer, nvml.Device)) ([]Change, err
 	return c.changes, err
 }
 
-// ownBoards returns the visible GPUs, or an error unless it is certain that they
+// ownGPUs returns the visible GPUs, or an error unless it is certain that they
 // are this process's, and whole.
-func (inv inventory) ownBoards() ([]Device, error) {
+func (inv inventory) ownGPUs() ([]Device, error) {
 	v, err := inv.visible()
 	if err != nil {
 		return nil, err
