@@ -133,7 +133,7 @@ func (w *World) Settle() *wire.Fault {
 	ctx, cancel := context.WithTimeout(w.ctx, queryTimeout)
 	defer cancel()
 	fault := *w.Fault()
-	if source := w.source.Load(); source != nil {
+	if source := w.sourceOf(ctx, &fault); source != nil {
 		fault = *w.inherit(source.Settle())
 	} else if fault.Seq > 0 && !fault.Inherited {
 		fault.Ranks = w.stragglers.await(ctx, fault.Seq)

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"slices"
 	"sync"
 
@@ -60,9 +61,24 @@ func (w *World) failWith(ancestor *World) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.Fault() == nil && !w.closed {
-		w.source.Store(ancestor)
 		_ = w.failLocked(w.inherit(ancestor.Fault()))
 	}
+}
+
+// sourceOf returns the ancestor that fault was inherited from, or nil. Another rank
+// of this world may have brought it, so it waits for the ancestor to hear of it too.
+func (l *lineage) sourceOf(ctx context.Context, fault *wire.Fault) *World {
+	if l.parent == nil || !fault.Inherited {
+		return nil
+	}
+	select {
+	case <-l.parent.Failed():
+	case <-ctx.Done():
+	}
+	if theirs := l.parent.Fault(); theirs != nil && theirs.Kind == fault.Kind && theirs.Who.JobRank == fault.Who.JobRank {
+		return l.parent
+	}
+	return l.parent.sourceOf(ctx, fault)
 }
 
 // inherit returns the fault of another world of the job, with its ranks numbered as in this one.

@@ -52,8 +52,7 @@ type World struct {
 	closing sync.Once
 
 	fault   atomic.Pointer[wire.Fault]
-	source  atomic.Pointer[World] // the ancestor whose fault this world has, if any
-	failed  context.Context       // ends when fault is set, or at Close
+	failed  context.Context // ends when fault is set, or at Close
 	setFail context.CancelFunc
 	status  atomic.Pointer[func(peer int) wire.Status]
 
