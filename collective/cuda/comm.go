@@ -98,6 +98,6 @@ func (c *Comm) Err() error { return c.core.Err() }
 
 // Close waits as [Comm.Wait] does, unless the Comm has failed, and releases it.
 // Buffers stay valid. Close may also wait up to five seconds for this host's other
-// ranks to close. If they are later than that, the Comm's own memory and what they
-// have open may stay allocated until the process ends.
+// ranks to close. What the ring has shared with a later one is released once that one
+// has closed or died. If NCCL is still waiting, the Comm's memory stays allocated.
 func (c *Comm) Close() error { return named("Comm.Close", c.core.Close()) }

@@ -66,8 +66,7 @@ func Alloc[T collective.Elem](d *Device, n int) (Buffer[T], error) {
 // released at a later Wait, Alloc, Free or Close that finds their streams idle.
 //
 // CUDA forbids freeing memory that another process has open. So what the ring has
-// shared is released during its next collectives, or by Close. If a rank of this host
-// was lost, it stays allocated until the process ends.
+// shared is released during its next collectives, or by Close.
 func Free[T collective.Elem](b Buffer[T]) error { return named("Free", b.raw.Free()) }
 
 // Wrap returns a view of n elements at a device pointer, such as a tensor's. It

@@ -147,9 +147,7 @@ func TestSurvivorsNameTheLostRankAndGoOn(t *testing.T) {
 				r.mustBlame(err, victim)
 				r.mustBlame(c.Err(), victim)
 				r.must(c.Close())
-				if r.size == 2 {
-					return // one survivor is no majority
-				}
+				r.mustHold(1)
 
 				survivors, err := r.host.Shrink(ctx)
 				r.must(err)
@@ -283,6 +281,7 @@ func TestFaultOnOneGPU(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			tc.run(t, func(r *rank) {
 				c, buf := r.join(), alloc[int32](r, 100)
+				r.barrier()
 				if r.id == 1 {
 					r.control.FaultKernel.Store(1)
 					r.Setenv("DOUBLE_NCCL_FAIL", "2")
@@ -377,5 +376,11 @@ func TestLateLeaderSparesBuffersInUseAgain(t *testing.T) {
 		if slices.Max(values) != 7 {
 			r.Errorf("the leader wrote %v", values)
 		}
+		// The leader was too late for Close to release the memory that it had open.
+		r.must(own.Close())
+		r.eventually("the release", func() bool {
+			r.must(cuda.Free(alloc[byte](r, 1)))
+			return r.control.Allocations.Load() == 1
+		})
 	})
 }

@@ -79,6 +79,7 @@ func TestMessagesThatDoNotMatch(t *testing.T) {
 func TestNCCLMessageNeedsItsSender(t *testing.T) {
 	job{backend: cuda.NCCL, hosts: "00", doublesOnly: true}.run(t, func(r *rank) {
 		c, buf := r.join(), alloc[int32](r, 8)
+		r.barrier()
 		if r.id == 0 {
 			r.control.Stall.Store(1)
 			r.must(cuda.Send(r.Context(), c, buf, 1))

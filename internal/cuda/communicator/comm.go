@@ -44,7 +44,7 @@ type Comm struct {
 	cancel     context.CancelCauseFunc
 	endOnce    sync.Once
 	background sync.WaitGroup               // goroutines that end with life
-	health     atomic.Pointer[func() error] // the back end's look for a failure on the GPU
+	health     atomic.Pointer[func() error] // looks for a failure on the GPU, if kernels wait
 	inProgress callInProgress
 	proxy      proxy
 

@@ -3,6 +3,7 @@ package communicator
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
@@ -18,8 +19,10 @@ type domain struct {
 	index int
 	gpu   driver.Context
 
-	inProcess map[int]bool // by rank
-	needsIPC  bool
+	inProcess    map[int]bool // by rank
+	needsIPC     bool
+	presence     presence
+	needsMeeting bool // some member's presence is incomplete
 
 	exported  map[*block]struct{}
 	withdrawn []*block // in this call
@@ -171,33 +174,43 @@ func (d *domain) releaseWithdrawn() (err error) {
 func (d *domain) releaseExports() (err error) {
 	for b := range d.exported {
 		delete(d.exported, b)
-		err = errors.Join(err, siblings.whenIdle(b.drop))
+		err = errors.Join(err, b.drop())
 	}
 	return err
 }
 
-// close ends all exports and imports. The GPU must be done with them. If a member is lost
-// or late, what was exported stays allocated until the process ends.
+// close ends all exports and imports. The GPU must be done with them. If a member is late,
+// what was exported is released by some call after that one has closed or died.
 func (d *domain) close() error {
-	if err := d.closeImports(); err != nil || d.comm == nil || !d.allClosed() {
+	if err := d.closeImports(); err != nil {
+		d.presence.stay()
 		return err
 	}
-	return d.releaseExports()
+	byPresence := !d.presence.incomplete
+	gone := d.presence.leave()
+	if d.needsMeeting && d.comm != nil && d.meet() {
+		return siblings.whenIdle(d.releaseExports)
+	}
+	if !byPresence {
+		return nil // nothing tells when the others are done, so it stays until the process ends
+	}
+	select {
+	case <-gone:
+		return siblings.whenIdle(d.releaseExports)
+	case <-time.After(closeGrace):
+		go func() {
+			<-gone
+			siblings.later(d.releaseExports)
+		}()
+		return nil
+	}
 }
 
-// allClosed waits for the other members to call it.
-func (d *domain) allClosed() bool {
+// meet reports whether the other members have called it too.
+func (d *domain) meet() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
 	defer cancel()
 	// Not a barrier: a member that failed within a call may have entered one.
-	if token := []byte{0}; collective.AllReduce(ctx, d.comm, token, token, collective.Max) == nil {
-		return true
-	}
-	// After a failure, that is the one call in which the members can still meet.
-	survivors, err := d.comm.Shrink(ctx)
-	if err != nil {
-		return false
-	}
-	defer survivors.Close()
-	return survivors.Size() == len(d.ranks)
+	token := []byte{0}
+	return collective.AllReduce(ctx, d.comm, token, token, collective.Max) == nil
 }

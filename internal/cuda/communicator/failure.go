@@ -102,12 +102,15 @@ func (c *Comm) watch() {
 		}
 		if err := c.world.Err(); err != nil {
 			c.fail(err)
-		} else if ctx := c.inProgress.stuck(); ctx != nil {
+		}
+		check := c.health.Load()
+		if check == nil {
+			continue // no kernel waits, and a call that waits on the host heeds its own context
+		}
+		if ctx := c.inProgress.stuck(); ctx != nil {
 			c.giveUp(ctx)
-		} else if check := c.health.Load(); check != nil {
-			if err := c.cause(c.life, (*check)()); err != nil {
-				c.fail(err)
-			}
+		} else if err := c.cause(c.life, (*check)()); err != nil {
+			c.fail(err)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/internal/control/wire"
@@ -13,8 +14,9 @@ import (
 
 // An offer lets a rank's neighbours test that they can read its window.
 type offer struct {
-	Window export
-	Nonce  string // after the window's header
+	Window   export
+	Nonce    string // after the window's header
+	Presence string
 }
 
 // findDomains sets the layout and the windows. The ranks that share host memory form a
@@ -28,6 +30,7 @@ func (r *ring) findDomains(ctx context.Context, hellos []hello) error {
 		problem = fmt.Errorf("more than %d ranks are on the host", ptx.MaxRanks)
 	} else if len(neighbours) > 1 {
 		mine.Window, problem = r.peers.export(r.window)
+		mine.Presence = r.peers.presence.announce()
 	}
 	if err := c.copyIn(ctx, r.window.Ptr.Add(ptx.HeaderBytes), []byte(mine.Nonce)); err != nil {
 		return err
@@ -35,9 +38,17 @@ func (r *ring) findDomains(ctx context.Context, hellos []hello) error {
 	if err := c.drain(ctx); err != nil {
 		return err
 	}
+	// A neighbour may open the window even if this rank fails before it can watch that one.
+	r.peers.presence.incomplete = len(neighbours) > 1
 	offers, err := collective.AllGatherValue(ctx, c.world, mine)
 	if err != nil {
 		return err
+	}
+	r.peers.presence.incomplete = false
+	for _, rank := range neighbours {
+		if rank != c.rank {
+			r.peers.presence.watch(offers[rank].Presence)
+		}
 	}
 	for i := 0; i < len(neighbours) && problem == nil; i++ {
 		rank, window := neighbours[i], r.window.Ptr
@@ -47,15 +58,20 @@ func (r *ring) findDomains(ctx context.Context, hellos []hello) error {
 		r.windows = append(r.windows, window)
 	}
 
-	text := ""
-	if problem != nil {
-		text = problem.Error()
+	type verdict struct {
+		Problem      string
+		NeedsMeeting bool
 	}
-	problems, err := collective.AllGatherValue(ctx, c.world, text)
+	v := verdict{NeedsMeeting: r.peers.presence.incomplete}
+	if problem != nil {
+		v.Problem = problem.Error()
+	}
+	verdicts, err := collective.AllGatherValue(ctx, c.world, v)
 	if err != nil {
 		return err
 	}
-	failed, broken := ranksWhere(problems, func(text string) bool { return text != "" }), map[int]bool{}
+	r.peers.needsMeeting = slices.ContainsFunc(neighbours, func(rank int) bool { return verdicts[rank].NeedsMeeting })
+	failed, broken := ranksWhere(verdicts, func(v verdict) bool { return v.Problem != "" }), map[int]bool{}
 	for _, rank := range failed {
 		broken[hellos[rank].Group] = true
 	}
@@ -71,7 +87,7 @@ func (r *ring) findDomains(ctx context.Context, hellos []hello) error {
 	}
 
 	c.Reason += fmt.Sprintf("; CUDA IPC does not work for %s, whose data goes through host memory (rank %d: %s)",
-		wire.FormatRanks(ranksWhere(hellos, func(h hello) bool { return broken[h.Group] })), failed[0], problems[failed[0]])
+		wire.FormatRanks(ranksWhere(hellos, func(h hello) bool { return broken[h.Group] })), failed[0], verdicts[failed[0]].Problem)
 	if !broken[neighbours[0]] {
 		return c.world.Barrier(ctx)
 	}
@@ -79,6 +95,7 @@ func (r *ring) findDomains(ctx context.Context, hellos []hello) error {
 	if err := r.peers.closeImports(); err != nil {
 		return err
 	}
+	r.peers.presence.leave()
 	if err := c.world.Barrier(ctx); err != nil {
 		return err
 	}

@@ -174,7 +174,9 @@ func (r *ring) close() error {
 		r.stopLeaders()
 	}
 	err := c.quiesce()
-	if !c.resources.abandoned {
+	if c.resources.abandoned {
+		r.peers.presence.stay()
+	} else {
 		err = errors.Join(err, r.peers.close())
 	}
 	for _, comm := range append(slices.Clone(r.railComms), r.peers.comm) {

@@ -39,15 +39,20 @@ func (s *siblingSet) leave(c *Comm) {
 func (s *siblingSet) whenIdle(release func() error) error {
 	s.mu.Lock()
 	alone := len(s.comms) == 0
-	if !alone {
-		s.pending = append(s.pending, release)
-		s.waiting.Store(true)
-	}
 	s.mu.Unlock()
 	if alone {
 		return errors.Join(release(), s.releaseIfIdle())
 	}
+	s.later(release)
 	return s.releaseIfIdle()
+}
+
+// later leaves release to releaseIfIdle.
+func (s *siblingSet) later(release func() error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pending = append(s.pending, release)
+	s.waiting.Store(true)
 }
 
 func (s *siblingSet) releaseIfIdle() (err error) {

@@ -6,6 +6,7 @@
 //               3 loses the flags that kernels write to imported memory
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,7 @@ enum { page = 4096, garbage = 0xa5 };
 static const size_t capacity = (size_t)16 << 30;
 
 // The first page of a memfd.
-typedef struct { _Atomic int importers; } Header;
+typedef struct { _Atomic pid_t importers[64]; } Header;
 
 typedef struct Block {
   enum { Device, Imported, Pinned } kind;
@@ -43,6 +44,20 @@ _Static_assert(sizeof(Handle) <= sizeof(CUipcMemHandle), "a handle must fit");
 static Block *blocks;
 
 static Header *header(Block *b) { return (Header *)(b->bytes - page); }
+
+static void replaceImporter(Block *b, pid_t from, pid_t to) {
+  for (int i = 0; !atomic_compare_exchange_strong(&header(b)->importers[i], &(pid_t){from}, to); i++) continue;
+}
+
+// A process gives up its memory before it closes its files.
+static bool hasImporter(Block *b) {
+  for (int i = 0; i < 64; i++) {
+    char path[64], target[8];
+    snprintf(path, sizeof path, "/proc/%d/exe", header(b)->importers[i]);
+    if (header(b)->importers[i] && readlink(path, target, sizeof target) > 0) return true;
+  }
+  return false;
+}
 
 static Block *add(Block b) {
   b.next = blocks;
@@ -137,7 +152,7 @@ CUresult cuMemFree(CUdeviceptr ptr) {
   IN_CONTEXT;
   Block *b = findStart(ptr, Device, __func__);
   if (!b) return CUDA_ERROR_INVALID_VALUE;
-  if (header(b)->importers) return violation(CUDA_ERROR_INVALID_VALUE, "cuMemFree of memory that another process has open");
+  if (hasImporter(b)) return violation(CUDA_ERROR_INVALID_VALUE, "cuMemFree of memory that another process has open");
   unmapDevice(b);
   control->allocations--;
   return CUDA_SUCCESS;
@@ -216,7 +231,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *ptr, CUipcMemHandle in, unsigned flags)
       b = mapDevice(Imported, fd);
     }
     b->ordinal = h.ordinal;
-    header(b)->importers++;
+    replaceImporter(b, 0, getpid());
     control->imports++;
   }
   b->opens++;
@@ -229,7 +244,7 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr ptr) {
   Block *b = findStart(ptr, Imported, __func__);
   if (!b) return CUDA_ERROR_INVALID_VALUE;
   if (--b->opens) return CUDA_SUCCESS;
-  header(b)->importers--;
+  replaceImporter(b, getpid(), 0);
   unmapDevice(b);
   control->imports--;
   return CUDA_SUCCESS;
