@@ -50,13 +50,13 @@ func (d *directory) Member(rank int) Member {
 }
 
 func (d *directory) entry(rank int) Member {
-	if m, known := d.early.Load(rank); known {
-		return m.(Member)
-	}
+	early, known := d.early.Load(rank) // first, since complete clears it last
 	if table := d.table.Load(); table != nil {
 		if m, err := decodeMember(table.Of(rank)); err == nil {
 			return m
 		}
+	} else if known {
+		return early.(Member)
 	}
 	return Member{Host: "an unknown host"}
 }

@@ -22,7 +22,7 @@ func TestLimitsAndForbiddenCalls(t *testing.T) {
 		shared  bool
 	}{
 		"memfd_create": {0, []any{"forbid", unix.SYS_MEMFD_CREATE}, false},
-		"recvmsg":      {2, []any{"forbid", unix.SYS_RECVMSG}, false},
+		"passed files": {2, []any{"forbid", unix.SYS_RECVMSG, unix.MSG_CMSG_CLOEXEC}, false},
 		"sched_yield":  {1, []any{"forbid", unix.SYS_SCHED_YIELD}, true},
 		"affinity":     {1, []any{"forbid", unix.SYS_SCHED_GETAFFINITY}, true},
 		"small files":  {0, []any{"rlimit", unix.RLIMIT_FSIZE, 1 << 16}, false},

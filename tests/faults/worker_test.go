@@ -133,8 +133,8 @@ func (w *worker) obey(command string, args []int) (err error) {
 		err = w.comm.Close()
 	case "rlimit": // RESOURCE VALUE
 		err = unix.Setrlimit(args[0], &unix.Rlimit{Cur: uint64(args[1]), Max: uint64(args[1])})
-	case "forbid": // SYSCALL
-		err = forbid(uint32(args[0]))
+	case "forbid": // SYSCALL [FLAGS]
+		err = forbid(uint32(args[0]), uint32(args[1]))
 	default:
 		err = fmt.Errorf("unknown command %q", command)
 	}
@@ -249,10 +249,15 @@ func (w *worker) randomCall(ctx context.Context, random *rand.Rand) (err error) 
 }
 
 // forbid makes a system call fail in this process, as a container's seccomp profile does.
-func forbid(number uint32) error {
+// With flags, it fails only where its third argument has them.
+func forbid(number, flags uint32) error {
+	const thirdArgument = 32 // in struct seccomp_data
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: number, Jf: 1},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: number, Jf: 4},
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: thirdArgument},
+		{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: flags},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: flags, Jf: 1},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}
