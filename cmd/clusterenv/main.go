@@ -49,6 +49,7 @@ as their command does.`,
 		newHostfileCommand(),
 		newGPUCommand(),
 		newMountCommand(),
+		newPythonCommand(),
 	)
 	return root
 }
