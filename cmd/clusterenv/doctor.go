@@ -116,7 +116,7 @@ func (f *doctorFlags) run(cmd *cobra.Command, _ []string) error {
 	}
 	err := examine(cmd.Context(), f.config(cmd))
 	if errors.Is(err, doctor.ErrReportedElsewhere) {
-		return &statusError{statusFailure, err}
+		return &statusError{status: statusFailure}
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +22,10 @@ const (
 	// leastReceived makes a transfer over a very slow link last for more than a few packets.
 	leastReceived = 16 << 10
 	pings         = 4
+	sampleEvery   = 4 * time.Millisecond
+	// starvedRate is what a thousandth of a CPU can send. Below it the network is
+	// the limit, and the kernel's estimate may still be that of the first burst.
+	starvedRate = 2e6
 )
 
 // zeros is what every transfer sends.
@@ -131,25 +136,39 @@ func (a *Agent) transmit(conn net.Conn, d time.Duration) (speed network.Speed) {
 		shortest = min(shortest, time.Since(start))
 	}
 
-	start, before := time.Now(), timeOnNetwork(conn)
 	sending.Go(func() {
 		for err := error(nil); err == nil; {
 			_, err = conn.Write(zeros)
 		}
 	})
 	var r reply
-	if readMessage(conn, &r) != nil {
+	replied := make(chan error, 1)
+	go func() { replied <- readMessage(conn, &r) }()
+	estimate, err := medianDeliveryRate(conn, d/4, replied)
+	if err != nil {
 		return speed
 	}
-	share := 1.0
-	if after := timeOnNetwork(conn); after >= 0 {
-		share = min(max((after-before).Seconds()/time.Since(start).Seconds(), leastShare), 1)
+	speed = network.Speed{Rate: r.Speed.Rate, Ceiling: r.Speed.Rate, RoundTrip: shortest.Seconds() * 1e6}
+	if speed.Rate > starvedRate {
+		speed.Ceiling = max(speed.Rate, estimate)
 	}
-	return network.Speed{Rate: r.Speed.Rate, Ceiling: r.Speed.Rate / share, RoundTrip: shortest.Seconds() * 1e6}
+	return speed
 }
 
-// leastShare bounds a Ceiling, since the kernel counts time in steps of milliseconds.
-const leastShare = 0.01
+// medianDeliveryRate samples conn from the end of the warm-up until done has a result.
+func medianDeliveryRate(conn net.Conn, warmUp time.Duration, done <-chan error) (float64, error) {
+	var samples []float64
+	for pause := warmUp; ; pause = sampleEvery {
+		select {
+		case <-time.After(pause):
+			samples = append(samples, deliveryRate(conn))
+		case err := <-done:
+			samples = append(samples, deliveryRate(conn))
+			slices.Sort(samples)
+			return samples[(len(samples)-1)/2], err
+		}
+	}
+}
 
 // receive is the other end of transmit. It leaves out the first quarter of the
 // time, which has TCP's slow start and the burst that a throttled link allows.

@@ -2,7 +2,7 @@ package agent
 
 import (
 	"net"
-	"time"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -10,19 +10,15 @@ import (
 // endOfRecord keeps the kernel from joining a write to the next.
 const endOfRecord = unix.MSG_EOR
 
-// timeOnNetwork returns for how long conn has had data under way that the
-// receiver had room for. For the rest of the time it waited for a program at one
-// end. The result is negative if the kernel does not tell.
-func timeOnNetwork(conn net.Conn) time.Duration {
-	spent := time.Duration(-1)
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		if raw, err := tcp.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) {
-				if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && info.Bytes_sent > 0 {
-					spent = time.Duration(info.Busy_time-info.Rwnd_limited) * time.Microsecond
-				}
-			})
-		}
+// deliveryRate returns the kernel's latest estimate of how fast the path carries
+// conn's data while it has any, in bytes a second, or 0 if it has none.
+func deliveryRate(conn net.Conn) (rate float64) {
+	if raw, err := conn.(syscall.Conn).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				rate = float64(info.Delivery_rate)
+			}
+		})
 	}
-	return spent
+	return rate
 }

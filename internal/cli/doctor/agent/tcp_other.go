@@ -2,11 +2,8 @@
 
 package agent
 
-import (
-	"net"
-	"time"
-)
+import "net"
 
 const endOfRecord = 0
 
-func timeOnNetwork(net.Conn) time.Duration { return -1 }
+func deliveryRate(net.Conn) float64 { return 0 }

@@ -37,8 +37,8 @@ const (
 // A Speed is a measurement, in bytes a second.
 type Speed struct {
 	Rate float64
-	// Ceiling leaves out the time in which the transfer waited for either end's
-	// CPU. Only this is held against a host, so that a busy one does not look slow.
+	// Ceiling is how fast the path carried data while the programs at its ends
+	// kept up. Only this is held against a host, so that a busy one does not look slow.
 	Ceiling float64
 	// RoundTrip is in microseconds.
 	RoundTrip float64
