@@ -97,9 +97,10 @@ func (f *doctorFlags) prepare(cmd *cobra.Command, _ []string) error {
 // start their ranks together, this process examines the job in the ranks' place.
 func (f *doctorFlags) orExamineNodes(startRanks func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		wait := max(time.Until(f.config(cmd).CheckInBy()), time.Millisecond)
-		if err := os.Setenv(settings.TimeoutVar, wait.Round(time.Second/10).String()); err != nil {
-			return err
+		if s, err := settings.Load(os.LookupEnv, settings.Overrides{}); err == nil && 0 < f.timeLimit && f.timeLimit/2 < s.Timeout {
+			if err := os.Setenv(settings.TimeoutVar, (f.timeLimit / 2).String()); err != nil {
+				return err
+			}
 		}
 		err := startRanks(cmd, args)
 		if _, ranksRan := errors.AsType[*statusError](err); ranksRan || !errors.Is(err, context.DeadlineExceeded) {

@@ -15,6 +15,7 @@ import (
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/launcher/hostlist"
 	"github.com/clusterenv/sdk/internal/sys"
+	"github.com/clusterenv/sdk/internal/sys/netif"
 )
 
 const slurm = "slurm"
@@ -173,6 +174,24 @@ func (r *Report) addAbsent(a absence, self int) {
 		find(blames, lostRanks, hosts, newProblem(Error, cutRemedy+"; the kernel's log there shows whether the process was killed",
 			"%s on %s checked in, but then did not answer", wire.FormatRanks(lostRanks), list(hosts)))
 	}
+}
+
+// mustNameItself reports whether this is the first rank of a host that has no
+// network at all, and whose name the launcher has not given to the others.
+func (e *examiner) mustNameItself() bool {
+	interfaces, err := net.Interfaces()
+	return err == nil && e.agent.Nodes == nil && e.info.LocalRank == 0 && e.info.NumNodes != 1 &&
+		!agent.NamesLoopback(e.info.CoordinatorAddr) && !slices.ContainsFunc(interfaces, func(i net.Interface) bool {
+		return i.Flags&(net.FlagRunning|net.FlagLoopback) == net.FlagRunning && !netif.IsBridge(i.Name)
+	})
+}
+
+func (e *examiner) disconnectedReport() *Report {
+	r := e.newReport([]facts{e.factsAt(netip.Addr{})})
+	r.add(Finding{Section: sectionHosts, Ranks: r.ranks, blames: true, located: true, Problem: newProblem(Error,
+		"check its cable and its switch port, or leave it out", "%s is cut off: none of its interfaces has a link", e.agent.Host)})
+	r.skip(sectionHosts, "the other hosts")
+	return r
 }
 
 // addConflicts reports processes that claimed a rank that was taken, or another size.

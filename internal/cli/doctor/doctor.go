@@ -182,9 +182,7 @@ func (e *examiner) detect(ctx context.Context) (err error) {
 	if err != nil || e.info.CoordinatorAddr == "" {
 		return e.detectErr
 	}
-	if later := time.Now().Add(e.timeout); later.After(e.checkInBy) {
-		e.checkInBy = later
-	}
+	e.allowCheckIn()
 	return nil
 }
 
@@ -236,6 +234,9 @@ func (e *examiner) follow(ctx context.Context) error {
 			continue
 		}
 		if first := e.agent.Attempts()[0]; errors.Is(err, agent.ErrAbandoned) && first.Err != nil {
+			if e.mustNameItself() {
+				return e.publish(e.disconnectedReport())
+			}
 			err = fmt.Errorf("%w: the coordinator, %s, is out of reach: %w", err, first.Host, first.Err)
 		}
 		return fmt.Errorf("rank %d on %s: %w", e.info.Rank, e.agent.Host, err)

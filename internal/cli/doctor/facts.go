@@ -90,7 +90,7 @@ func (f *facts) report(section string, p Problem) {
 
 func (f *facts) hideSecrets(plan nccltune.Plan, env []string) {
 	redactor := secrets.NewRedactor(plan, env)
-	f.Gloo = redactor.Text(f.Gloo)
+	f.NCCL, f.Gloo = redactor.Text(f.NCCL), redactor.Text(f.Gloo)
 	for name, value := range f.Settings {
 		f.Settings[name] = redactor.Value(name, value)
 	}

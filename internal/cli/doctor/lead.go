@@ -91,7 +91,7 @@ func (e *examiner) gatherFacts(ctx context.Context, leader *agent.Leader, member
 func (e *examiner) mayReport(r *Report) bool {
 	attempts := e.agent.Attempts()
 	return e.info.Rank == 0 || 2*len(r.ranks) > e.info.WorldSize ||
-		e.agent.Self().Deputy == 1 && (len(attempts) < 3 || attempts[0].Err != nil && attempts[0].HostIsUp())
+		e.agent.Self().Deputy == 1 && !e.mustNameItself() && (len(attempts) < 3 || attempts[0].Err != nil && attempts[0].HostIsUp())
 }
 
 func engineCanRun(result network.Result) bool {

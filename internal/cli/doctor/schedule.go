@@ -33,10 +33,18 @@ type schedule struct {
 func newSchedule(start time.Time, limit time.Duration, s settings.Settings) schedule {
 	limit = cmp.Or(limit, max(2*s.Timeout, leastDefaultLimit))
 	margin, end := min(limit/16, longestMargin), start.Add(limit)
-	return schedule{
-		limit: limit, margin: margin,
-		timeout:   max(min(limit/10, longestTimeout, s.PeerTimeout), leastTimeout),
+	sch := schedule{
+		limit: limit, margin: margin, timeout: max(min(limit/10, longestTimeout, s.PeerTimeout), leastTimeout),
 		checkInBy: start.Add(min(limit/2, s.Timeout)), testsBy: end.Add(-2 * margin), exitBy: end.Add(-margin / 4),
+	}
+	sch.allowCheckIn()
+	return sch
+}
+
+// allowCheckIn gives the ranks a moment to check in, if an earlier wait has used up the time for that.
+func (s *schedule) allowCheckIn() {
+	if soonest := time.Now().Add(s.timeout); soonest.After(s.checkInBy) {
+		s.checkInBy = soonest
 	}
 }
 
@@ -45,12 +53,6 @@ func (s schedule) factsWait() time.Duration { return min(s.limit/3, nodeTimeout)
 
 func (s schedule) factsBy() time.Time {
 	return time.Now().Add(min(s.factsWait(), time.Until(s.testsBy)))
-}
-
-// CheckInBy returns when ranks that have not started count as missing.
-func (c Config) CheckInBy() time.Time {
-	e, _ := newExaminer(c) // Run reports bad settings
-	return e.checkInBy
 }
 
 // before returns f's result, or gives up on it at the deadline: f may be stuck in a C library.
