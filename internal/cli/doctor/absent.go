@@ -1,49 +1,18 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/clusterenv/sdk/detectors"
 	"github.com/clusterenv/sdk/internal/cli/doctor/agent"
 	"github.com/clusterenv/sdk/internal/control/wire"
-	"github.com/clusterenv/sdk/internal/launcher/hostlist"
-	"github.com/clusterenv/sdk/internal/sys"
 	"github.com/clusterenv/sdk/internal/sys/netif"
 )
-
-const slurm = "slurm"
-
-// hostName returns the name by which the scheduler knows this host. Slurm's
-// variable counts only under its own launcher, since mpirun copies it to other hosts.
-func hostName(env []string, launcher string) string {
-	if name := sys.Getenv(env, "SLURMD_NODENAME"); name != "" && launcher == slurm {
-		return name
-	}
-	if name := sys.Getenv(env, "NODE_NAME"); name != "" && sys.Getenv(env, "KUBERNETES_SERVICE_HOST") != "" {
-		return name
-	}
-	name, _ := os.Hostname()
-	return cmp.Or(name, "localhost")
-}
-
-// nodesOf returns each node's names or addresses, or nil if the launcher does not tell.
-func nodesOf(info detectors.ClusterInfo, env []string) (nodes [][]string) {
-	list, err := hostlist.Parse(sys.Getenv(env, "SLURM_STEP_NODELIST"))
-	if info.NodeAddrs != nil || info.Launcher != slurm || err != nil || list.Len() != info.NumNodes {
-		return info.NodeAddrs
-	}
-	for name := range list.All() {
-		nodes = append(nodes, []string{name})
-	}
-	return nodes
-}
 
 // An absence is what a leader knows of the ranks that it does not hear from.
 type absence struct {

@@ -165,27 +165,6 @@ func (e *examiner) start(ctx context.Context) error {
 	return err
 }
 
-// detect falls back on what the variables alone tell, since the exchange between
-// the ranks fails when a host is cut off.
-func (e *examiner) detect(ctx context.Context) (err error) {
-	detect := func(by time.Time, offline bool) (detectors.ClusterInfo, error) {
-		return before(ctx, by.Add(e.margin), func(ctx context.Context) (detectors.ClusterInfo, error) {
-			ctx, cancel := context.WithDeadline(ctx, by)
-			defer cancel()
-			return e.Detect(ctx, offline)
-		})
-	}
-	if e.info, e.detectErr = detect(e.checkInBy, false); e.detectErr == nil {
-		return nil
-	}
-	e.info, err = detect(e.testsBy, true)
-	if err != nil || e.info.CoordinatorAddr == "" {
-		return e.detectErr
-	}
-	e.allowCheckIn()
-	return nil
-}
-
 // giveUp reports why this rank cannot take part. Where the ranks are known only
 // rank 0 does, and the others give it time to.
 func (e *examiner) giveUp(ctx context.Context, why error) error {

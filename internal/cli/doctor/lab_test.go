@@ -130,6 +130,7 @@ func TestLab(t *testing.T) {
 	short, brisk := "--time-limit="+labLimit.String(), "--peer-timeout=2s"
 
 	var running sync.WaitGroup // the runs mostly wait, and t.Parallel would allow only one for each CPU
+	running.Go(func() { t.Run("cut off under Open MPI", func(t *testing.T) { cutOffUnderOpenMPI(t, binary) }) })
 	for name, tc := range map[string]struct {
 		plant     func(cluster)
 		arg       string
@@ -177,6 +178,19 @@ func TestLab(t *testing.T) {
 		})
 	}
 	running.Wait()
+}
+
+// Open MPI's ranks learn the layout from each other, which they cannot if a host is cut off.
+func cutOffUnderOpenMPI(t *testing.T, binary string) {
+	c := cluster{lab.Start(t, 4), t, binary}
+	c.drop("iifname node11", "oifname node11")
+	out, stderr, failure := c.run("login", filepath.Join(lab.Peer(t, "ompi5"), "bin", "mpirun"), "--allow-run-as-root", "--bind-to", "none",
+		"--prtemca", "plm_ssh_agent", c.Rsh(), "--prtemca", "plm_ssh_no_tree_spawn", "1", "-H", "node9,node10,node11,node12", "-n", "4",
+		binary, "doctor", "--json", "--root", c.Dir(), "--time-limit", labLimit.String())
+	var r Report
+	if err := json.Unmarshal([]byte(out), &r); err != nil || failure == nil || fmt.Sprint(r.BadHosts) != "[node11]" {
+		t.Errorf("%v, %v in %s%s", err, failure, out, stderr)
+	}
 }
 
 // TestUnderLaunchers runs the command with two ranks on each of three hosts.
