@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -189,11 +190,11 @@ func TestItAlwaysReports(t *testing.T) {
 }
 
 func TestSettingsThatStopAFramework(t *testing.T) {
-	loopback := interfaceWith(firstAddr("lo"), "/").Name
-	if loopback == "" {
-		loopback = "lo0"
+	if runtime.GOOS != "linux" {
+		t.Skip("NCCL runs only on Linux")
 	}
-	onLoopback := nccltune.Network{Name: "Socket", Interface: loopback, Address: "127.0.0.1"}
+	const loopback = "lo"
+	onLoopback := nccltune.Network{Name: "Socket", Interface: loopback, Address: "127.0.0.1", Devices: []string{loopback}}
 	for _, c := range []struct {
 		entry string
 		nodes int
@@ -212,12 +213,16 @@ func TestSettingsThatStopAFramework(t *testing.T) {
 		{"NCCL_COMM_ID=node1", 1, "is no address"},
 		{"NCCL_SOCKET_IFNAME=^docker0", 1, ""},
 		{"NCCL_SOCKET_IFNAME=^docker0", 2, "NCCL cannot connect the hosts"},
-		{"NCCL_SOCKET_IFNAME=nic7", 1, "matches no running interface"},
+		{"NCCL_SOCKET_IFNAME=nic7", 1, "no running interface"},
+		{"NCCL_NET=nic7", 1, "a network that it will not find"},
 	} {
 		var f facts
 		info, network := detectors.ClusterInfo{NumNodes: c.nodes, CoordinatorAddr: "node1"}, onLoopback
-		if strings.HasSuffix(c.entry, "nic7") {
-			network = nccltune.Network{}
+		switch c.entry {
+		case "NCCL_SOCKET_IFNAME=nic7":
+			network.Name, network.Interface = "", ""
+		case "NCCL_NET=nic7":
+			network.Name = ""
 		}
 		if strings.HasPrefix(c.entry, "GLOO") {
 			f.checkGloo(t.Context(), info, []string{c.entry})

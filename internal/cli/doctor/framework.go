@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"net"
 	"net/netip"
@@ -12,6 +11,7 @@ import (
 	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/detectors"
 	"github.com/clusterenv/sdk/internal/cli/doctor/agent"
+	"github.com/clusterenv/sdk/internal/cli/doctor/network"
 	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/sys"
 	"github.com/clusterenv/sdk/nccltune"
@@ -113,41 +113,64 @@ func firstAddr(name string) (first netip.Addr) {
 
 // checkNCCL makes errors of the settings with which NCCL cannot start. What is
 // merely unwise is among the plan's warnings.
-func (f *facts) checkNCCL(info detectors.ClusterInfo, network nccltune.Network, env []string) {
+func (f *facts) checkNCCL(info detectors.ClusterInfo, picked nccltune.Network, env []string) {
 	if id := sys.Getenv(env, ncclCommIDVar); id != "" {
 		if host, port, err := net.SplitHostPort(id); err != nil || host == "" || port == "" {
 			f.report(sectionNCCL, newProblem(Error, "make it host:port, ipv4:port or [ipv6]:port, or unset it",
 				"NCCL cannot start: %s=%q is no address", ncclCommIDVar, id))
 		}
 	}
-	if network.Name != "" || network.Interface != "" {
-		f.NCCL = network.String()
+	if seen, _ := os.ReadDir("/sys/class/net"); picked.Devices == nil || len(seen) == 0 {
+		return // there is no plan, or it could not see the interfaces
 	}
+	f.NCCL = picked.String()
 	// Where the user has not chosen, the job may not use NCCL at all.
 	chosen, severity := sys.Getenv(env, ncclInterfaceVar), Warning
 	if len(chosen) > 1 { // NCCL ignores one character
 		severity = Error
 	}
-	const remedy = "set " + ncclInterfaceVar + " to the interface that joins the hosts; `clusterenv tune` shows what NCCL picks"
-	switch addr, _ := netip.ParseAddr(network.Address); {
-	case severity == Error && network.Interface == "":
-		f.NCCL = cmp.Or(f.NCCL, "no interface")
-		f.report(sectionNCCL, newProblem(Error, remedy, "NCCL cannot start: %s=%s matches no running interface with an address", ncclInterfaceVar, chosen))
+	const remedy = "set " + ncclInterfaceVar + " to the interface that joins the hosts"
+	switch addr, _ := netip.ParseAddr(picked.Address); {
+	case picked.Interface == "":
+		f.report(sectionNCCL, newProblem(Error, "`clusterenv tune` says which setting is at fault",
+			"NCCL cannot start: %s, NCCL_SOCKET_FAMILY and %s leave it no running interface", ncclInterfaceVar, ncclCommIDVar))
+	case picked.Name == "":
+		f.report(sectionNCCL, newProblem(Error, "unset it, or install that network's plugin and drivers",
+			"NCCL cannot start: NCCL_NET names a network that it will not find"))
 	case !spansHosts(info) || !addr.IsValid() || addr.IsLinkLocalUnicast():
 	case !addr.IsLoopback():
-		f.Listeners = append(f.Listeners, listener{sectionNCCL, network.Interface, addr, severity, remedy})
+		f.Listeners = append(f.Listeners, listener{sectionNCCL, picked.Interface, addr, severity, remedy})
 	case severity == Error:
 		f.report(sectionNCCL, newProblem(Error, remedy, "NCCL cannot connect the hosts: %s=%s selects loopback", ncclInterfaceVar, chosen))
 	}
 }
 
-// addUnreachableListeners takes, by host, the listeners that its predecessor could not reach.
-func (r *Report) addUnreachableListeners(byHost [][]listener) {
-	for host, listeners := range byHost {
-		for _, l := range listeners {
-			r.merge(r.Hosts[host].Ranks, Finding{Section: l.Framework, Problem: newProblem(l.Severity, l.Remedy,
-				"%s would listen on %s, where the host before it in the ring cannot reach it", l.Framework, l.Interface)})
+// listenerOf returns the first address at which a framework would listen on h.
+func (h Host) listenerOf(framework string) (listener, bool) {
+	if i := slices.IndexFunc(h.listeners, func(l listener) bool { return l.Framework == framework }); i >= 0 {
+		return h.listeners[i], true
+	}
+	return listener{}, false
+}
+
+// addListenerFaults adds the result of trying the paths to listeners such as l.
+func (r *Report) addListenerFaults(l listener, result network.Result) {
+	what := map[network.State]string{
+		network.Unreachable: "no connection can be made", network.Stalls: "hardly any data passes",
+		network.DropsLarge: "large packets are dropped (suspect the MTU)",
+	}
+	if result.Everywhere != network.Good {
+		r.find(l.Framework, r.ranks, newProblem(l.Severity, l.Remedy,
+			"%s would use %s, on which %s between any two hosts", l.Framework, l.Interface, what[result.Everywhere]))
+	}
+	for _, fault := range result.Faults {
+		var ranks []int
+		for _, host := range fault.Hosts {
+			ranks = append(ranks, r.Hosts[host].Ranks...)
 		}
+		own, _ := r.Hosts[fault.Hosts[0]].listenerOf(l.Framework)
+		r.add(Finding{Section: l.Framework, Ranks: ranks, blames: len(r.Hosts) >= fewestForMajority, Problem: newProblem(l.Severity,
+			"repair that link, or "+l.Remedy, "%s would use %s, on which %s", l.Framework, own.Interface, what[fault.State])})
 	}
 }
 
@@ -157,12 +180,10 @@ func (r *Report) diagnoseFamilies() {
 	var byFamily [2][]int
 	var last listener
 	for _, h := range r.Hosts {
-		if i := slices.IndexFunc(h.listeners, func(l listener) bool { return l.Framework == sectionGloo }); i >= 0 {
-			if last = h.listeners[i]; last.Addr.Is4() {
-				byFamily[0] = append(byFamily[0], h.Ranks...)
-			} else {
-				byFamily[1] = append(byFamily[1], h.Ranks...)
-			}
+		if l, ok := h.listenerOf(sectionGloo); ok && l.Addr.Is4() {
+			last, byFamily[0] = l, append(byFamily[0], h.Ranks...)
+		} else if ok {
+			last, byFamily[1] = l, append(byFamily[1], h.Ranks...)
 		}
 	}
 	if v4, v6 := byFamily[0], byFamily[1]; v4 != nil && v6 != nil {

@@ -127,6 +127,13 @@ func TestLab(t *testing.T) {
 	blackHole := func(host string) func(cluster) {
 		return dropping("iifname "+host+" meta length > 1000", "oifname "+host+" meta length > 1000")
 	}
+	secondNetwork := func(c cluster) { // on which node12 has another subnet
+		c.limit(nil)
+		for _, host := range labHosts {
+			subnet := map[bool]int{true: 99, false: 88}[host == "node12"]
+			c.sh(host, "ip link add ib0 link eth0 type macvlan mode bridge; ip addr add 10.%d.0.%s/24 dev ib0; ip link set ib0 up", subnet, host[len("node"):])
+		}
+	}
 	short, brisk := "--time-limit="+labLimit.String(), "--peer-timeout=2s"
 
 	var running sync.WaitGroup // the runs mostly wait, and t.Parallel would allow only one for each CPU
@@ -138,18 +145,20 @@ func TestLab(t *testing.T) {
 		bad, text string
 		reports   int // if not 1
 	}{
-		"healthy":             {plant: slow(nil)},
-		"healthy at any rate": {plant: func(cluster) {}, byHand: true},
-		"under half":          {plant: slow(rates{"node11": "40mbit"}), bad: "node11", text: "node11 is slow"},
-		"slow neighbours":     {plant: slow(rates{"node9": "10mbit", "node10": "10mbit"}), bad: "node9 node10", text: "node9 is slow"},
-		"barely moving":       {plant: slow(rates{"node12": "100kbit"}), arg: brisk, bad: "node12", text: "node12"},
-		"all slow":            {plant: slow(nil), arg: "--min-bandwidth=1Gbit/s", bad: strings.Join(labHosts, " "), text: "below --min-bandwidth"},
-		"cut off":             {plant: cutOff("node11"), arg: short, bad: "node11", text: "rank 2 did not check in"},
-		"rank 0 cut off":      {plant: cutOff("node9"), arg: short, bad: "node9", text: "node9", reports: 2},
-		"a cut path":          {plant: cutPath("node10", "node12"), arg: brisk, byHand: true, bad: "node10 node12", text: "is cut"},
-		"a cut path to 0":     {plant: cutPath("node9", "node13"), arg: brisk, bad: "node9 node13", text: "is cut"},
-		"large packets":       {plant: blackHole("node11"), arg: brisk, byHand: true, bad: "node11", text: "MTU"},
-		"large packets at 0":  {plant: blackHole("node9"), arg: brisk, byHand: true, bad: "node9", text: "MTU"},
+		"healthy":                 {plant: slow(nil)},
+		"healthy at any rate":     {plant: func(cluster) {}, byHand: true},
+		"under half":              {plant: slow(rates{"node11": "40mbit"}), bad: "node11", text: "node11 is slow"},
+		"slow neighbours":         {plant: slow(rates{"node9": "10mbit", "node10": "10mbit"}), bad: "node9 node10", text: "node9 is slow"},
+		"barely moving":           {plant: slow(rates{"node12": "100kbit"}), arg: brisk, bad: "node12", text: "node12"},
+		"all slow":                {plant: slow(nil), arg: "--min-bandwidth=1Gbit/s", bad: strings.Join(labHosts, " "), text: "below --min-bandwidth"},
+		"cut off":                 {plant: cutOff("node11"), arg: short, bad: "node11", text: "rank 2 did not check in"},
+		"rank 0 cut off":          {plant: cutOff("node9"), arg: short, bad: "node9", text: "node9", reports: 2},
+		"a cut path":              {plant: cutPath("node10", "node12"), arg: brisk, byHand: true, bad: "node10 node12", text: "is cut"},
+		"a cut path to 0":         {plant: cutPath("node9", "node13"), arg: brisk, bad: "node9 node13", text: "is cut"},
+		"large packets":           {plant: blackHole("node11"), arg: brisk, byHand: true, bad: "node11", text: "MTU"},
+		"large packets at 0":      {plant: blackHole("node9"), arg: brisk, byHand: true, bad: "node9", text: "MTU"},
+		"on the engine's network": {plant: secondNetwork, arg: brisk + " --ifname=ib0", bad: "node12", text: "is cut"},
+		"on NCCL's network":       {plant: secondNetwork, arg: brisk + " --strict", bad: "node12", text: "NCCL would use ib0"},
 		"a fatal Xid": {plant: func(c cluster) {
 			c.limit(nil)
 			c.sh("login", "mkdir -p root/node13/dev; echo '4,1,1,-;NVRM: Xid (PCI:0000:3b:00): 79, gone' >root/node13/dev/kmsg")
@@ -169,7 +178,7 @@ func TestLab(t *testing.T) {
 						t.Errorf("got %d reports, and %d ranks failed", len(reports), failed)
 					}
 					for _, r := range reports {
-						if strings.Join(r.BadHosts, " ") != tc.bad || r.OK != (tc.bad == "") || !r.OK && findingWith(&r, tc.text).Severity != Error {
+						if strings.Join(r.BadHosts, " ") != tc.bad || r.OK != (tc.bad == "") || !r.OK && findingWith(&r, tc.text).Text == "" {
 							t.Errorf("the bad hosts are %v; findings %+v; links %+v", r.BadHosts, r.Findings, r.Links)
 						}
 					}

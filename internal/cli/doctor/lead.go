@@ -42,8 +42,9 @@ func (e *examiner) lead(ctx context.Context, leader *agent.Leader) error {
 	tester := newTester(leader, r, members)
 	result := network.Examine(tests, len(r.Hosts), tester, network.Options{MinRate: e.MinBandwidth, Parallel: agent.Parallel()})
 	r.addNetwork(result, e.MinBandwidth, func(host int) bool { return leader.Lost(tester.first[host]) })
-	if len(result.Faults) == 0 && result.Everywhere == network.Good {
-		tester.tryFrameworkAddrs(tests, r)
+	if engineCanRun(result) {
+		tester.tryListeners(tests, r, sectionNCCL)
+		tester.tryListeners(tests, r, sectionGloo)
 	}
 	absent := e.absentees(tests, leader, members)
 	r.addAbsent(absent, e.info.Rank)
@@ -135,23 +136,22 @@ func (t tester) Speed(ctx context.Context, from, to int, thorough bool) (network
 	return t.leader.Speed(ctx, t.first[from], t.first[to], min(slices.Min(t.ranks), mostStreams), duration)
 }
 
-// tryFrameworkAddrs has each host's predecessor try the addresses at which Gloo
-// and NCCL would listen there, unless the engine's is the same.
-func (t tester) tryFrameworkAddrs(ctx context.Context, r *Report) {
-	if len(t.first) < 2 {
-		return
-	}
-	unreachable := make([][]listener, len(t.first))
-	agent.Each(len(t.first), func(host int) {
-		from, to := t.first[(host+len(t.first)-1)%len(t.first)], t.first[host]
-		for _, l := range r.Hosts[host].listeners {
-			fails := func() bool {
-				return slices.Contains(t.leader.Paths(ctx, from, []agent.Member{to.At(l.Addr)}), network.Unreachable)
-			}
-			if l.Addr != to.Addr() && fails() && fails() {
-				unreachable[host] = append(unreachable[host], l)
-			}
+// tryListeners tries the paths again, to the addresses at which a framework would
+// listen, unless those are the engine's.
+func (t tester) tryListeners(ctx context.Context, r *Report, framework string) {
+	var odd *listener
+	t.first = slices.Clone(t.first)
+	for host, h := range r.Hosts {
+		l, ok := h.listenerOf(framework)
+		if !ok {
+			return // it has a finding already
 		}
-	})
-	r.addUnreachableListeners(unreachable)
+		if l.Addr != t.first[host].Addr() {
+			odd = &l
+		}
+		t.first[host] = t.first[host].At(l.Addr)
+	}
+	if odd != nil {
+		r.addListenerFaults(*odd, network.Examine(ctx, len(r.Hosts), t, network.Options{Parallel: agent.Parallel(), PathsOnly: true}))
+	}
 }

@@ -114,6 +114,14 @@ type Finding struct {
 	located bool // Text says where, so the ranks need not be shown
 }
 
+// weight puts the gravest first, and of equal severity those that name a bad host.
+func (f Finding) weight() int {
+	if f.blames {
+		return 2*f.Severity.Weight() + 1
+	}
+	return 2 * f.Severity.Weight()
+}
+
 type mergeKey struct {
 	section string
 	problem Problem
@@ -245,7 +253,7 @@ func (r *Report) conclude(strict bool, redactor *secret.Redactor) {
 	r.Versions = r.compare(func(f *facts) map[string]string { return f.Versions })
 	r.Settings = r.compare(func(f *facts) map[string]string { return f.Settings })
 	r.diagnose()
-	slices.SortStableFunc(r.Findings, func(a, b Finding) int { return cmp.Compare(b.Severity.Weight(), a.Severity.Weight()) })
+	slices.SortStableFunc(r.Findings, func(a, b Finding) int { return b.weight() - a.weight() })
 	r.OK, r.JobID = true, redactor.Text(r.JobID)
 	for i := range r.Findings {
 		f := &r.Findings[i]

@@ -79,6 +79,8 @@ type Options struct {
 	MinRate float64
 	// Parallel is the most tests that may run at once.
 	Parallel int
+	// PathsOnly leaves the speeds out.
+	PathsOnly bool
 }
 
 // A pair is two hosts, the lower first.
@@ -100,8 +102,10 @@ func Examine(ctx context.Context, hosts int, tester Tester, opts Options) Result
 	e := &examination{Options: opts, tester: tester, broken: map[pair]State{}, links: map[[2]int]*Link{}}
 	e.tryPaths(ctx, hosts)
 	e.blamePaths(hosts)
-	e.measure(ctx)
-	e.blameSpeeds()
+	if !opts.PathsOnly {
+		e.measure(ctx)
+		e.blameSpeeds()
+	}
 	return e.Result
 }
 
