@@ -53,10 +53,10 @@ func (c cluster) sh(host, format string, args ...any) {
 // speed that even a busy machine reaches.
 func (c cluster) limit(rates map[string]string) {
 	lab.Tool(c.t, "tc")
-	const throttle = "tc qdisc replace dev %s root tbf rate %s burst 16k latency 200ms"
+	const throttle = "tc qdisc replace dev %s root tbf rate %s burst 32k latency 200ms"
 	var atSwitch []string
 	for _, host := range labHosts {
-		rate := cmp.Or(rates[host], "100mbit")
+		rate := cmp.Or(rates[host], "40mbit")
 		c.sh(host, throttle, "eth0", rate)
 		atSwitch = append(atSwitch, fmt.Sprintf(throttle, host, rate))
 	}
@@ -147,8 +147,8 @@ func TestLab(t *testing.T) {
 	}{
 		"healthy":                 {plant: slow(nil)},
 		"healthy at any rate":     {plant: func(cluster) {}, byHand: true},
-		"under half":              {plant: slow(rates{"node11": "40mbit"}), bad: "node11", text: "node11 is slow"},
-		"slow neighbours":         {plant: slow(rates{"node9": "10mbit", "node10": "10mbit"}), bad: "node9 node10", text: "node9 is slow"},
+		"under half":              {plant: slow(rates{"node11": "15mbit"}), bad: "node11", text: "node11 is slow"},
+		"slow neighbours":         {plant: slow(rates{"node9": "8mbit", "node10": "8mbit"}), bad: "node9 node10", text: "node9 is slow"},
 		"barely moving":           {plant: slow(rates{"node12": "100kbit"}), arg: brisk, bad: "node12", text: "node12"},
 		"all slow":                {plant: slow(nil), arg: "--min-bandwidth=1Gbit/s", bad: strings.Join(labHosts, " "), text: "below --min-bandwidth"},
 		"cut off":                 {plant: cutOff("node11"), arg: short, bad: "node11", text: "rank 2 did not check in"},
