@@ -57,14 +57,14 @@ func (s *rankSet) stacks(holder int, barrier func() error) ([]stacks.Group, erro
 	var live []*rank
 	var roots []*proc.Process
 	s.mu.Lock()
-	trees, _ := s.processes()
+	trees, _ := proc.Leaders(s.sessions())
 	for _, r := range s.ranks {
 		add := func(stack stacks.Stack) {
 			groups = append(groups, stacks.NewGroup(stack, r.info.Rank, s.node.host, holder))
 		}
-		switch i := slices.IndexFunc(trees[r.pid], func(p *proc.Process) bool { return p.PID == r.pid }); {
-		case i >= 0:
-			live, roots = append(live, r), append(roots, trees[r.pid][i])
+		switch {
+		case trees[r.pid] != nil:
+			live, roots = append(live, r), append(roots, trees[r.pid][0])
 		case r.exit == nil:
 			add(stacks.Stack{Text: "no stack, since /proc does not show it"})
 		case r.exit.status == 0:

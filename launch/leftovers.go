@@ -28,36 +28,29 @@ type lingering struct {
 	since, active time.Time
 	work          uint64
 	announced     bool
+	empty         bool // the last sweep found none
 }
 
 // clear runs until no process of the attempt is left. It stops and kills them as their time comes.
 func (s *rankSet) clear() {
 	defer s.node.wake()
 	var l lingering
-	for pause, empty := evidence.OOMInterval, 0; ; {
-		if awaitFor(s.changed, pause) {
-			pause = time.Millisecond
-		} else if pause == evidence.OOMInterval {
+	for pause := evidence.OOMInterval; ; {
+		changed := awaitFor(s.changed, pause)
+		if pause == evidence.OOMInterval {
 			s.node.oom.Recent()
 		}
 		s.mu.Lock()
-		if s.deadline.IsZero() && !slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.exit != nil && !r.cleared }) && s.running > 0 {
-			s.mu.Unlock()
-			pause = evidence.OOMInterval
-			continue
-		}
-		left, some := s.sweep()
 		var event *Event
 		switch {
-		case !s.killed.IsZero() && time.Since(s.killed) > unkillableAfter:
-			s.done, s.unkillable = true, true
-		case s.running > 0:
-		case !some:
-			// A process that forked and exited during one look would hide its child.
-			empty++
-			s.done = empty > 1 || s.failed
-		case s.deadline.IsZero():
-			empty, event = 0, s.linger(&l, left)
+		case s.running > 0 && s.deadline.IsZero() && !slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.exit != nil && !r.cleared }):
+			pause = evidence.OOMInterval
+		case s.running > 0 && changed && !s.killDue(): // the others are likely to follow, and one sweep does for all
+			pause = 20 * time.Millisecond
+		case changed:
+			event, pause = s.tend(&l), time.Millisecond
+		default:
+			event, pause = s.tend(&l), min(pause+pause/2, slowestSweep)
 		}
 		done := s.done
 		s.mu.Unlock()
@@ -67,8 +60,26 @@ func (s *rankSet) clear() {
 		if done {
 			return
 		}
-		pause = min(pause+pause/2, slowestSweep)
 	}
+}
+
+// tend sweeps, and decides whether the attempt is over on this node. It returns an event to observe, or nil.
+func (s *rankSet) tend(l *lingering) *Event {
+	switch left, some := s.sweep(); {
+	case !s.killed.IsZero() && time.Since(s.killed) > unkillableAfter:
+		s.done, s.unkillable = true, true
+	case s.running > 0:
+	case !some: // a process that forked and exited during one sweep would hide its child
+		s.done, l.empty = l.empty || s.failed, true
+	case s.deadline.IsZero():
+		l.empty = false
+		return s.linger(l, left)
+	}
+	return nil
+}
+
+func (s *rankSet) killDue() bool {
+	return !s.killed.IsZero() || !s.deadline.IsZero() && !time.Now().Before(s.deadline)
 }
 
 // sweep signals the processes whose time has come, and returns the trees of all
@@ -77,7 +88,7 @@ func (s *rankSet) sweep() (left []*proc.Process, some bool) {
 	now := time.Now()
 	trees, known := s.processes()
 	left = slices.Concat(slices.Collect(maps.Values(trees))...)
-	if !s.killed.IsZero() || !s.deadline.IsZero() && !now.Before(s.deadline) {
+	if s.killDue() {
 		if s.killed.IsZero() {
 			s.killed = now
 		}
@@ -122,12 +133,8 @@ func (s *rankSet) sweep() (left []*proc.Process, some bool) {
 // askToEnd sends SIGTERM to the trees that have had no such signal.
 func (s *rankSet) askToEnd(roots []*proc.Process) {
 	for _, root := range roots {
-		if s.asked[root.PID] {
-			continue
-		}
-		for _, p := range root.Recipients(syscall.SIGTERM) {
-			s.asked[p.PID] = true
-			p.Signal(syscall.SIGTERM)
+		if !s.asked[root.PID] {
+			s.send(root, syscall.SIGTERM)
 		}
 	}
 }

@@ -138,13 +138,16 @@ func (s *rankSet) status() status {
 // processes returns the trees of the ranks' live processes, by session. Known is
 // false where there is no /proc.
 func (s *rankSet) processes() (trees map[int][]*proc.Process, known bool) {
-	var sessions []int
+	return s.node.guard.Descendants(s.sessions())
+}
+
+func (s *rankSet) sessions() (ids []int) {
 	for _, r := range s.ranks {
 		if !r.cleared {
-			sessions = append(sessions, r.pid)
+			ids = append(ids, r.pid)
 		}
 	}
-	return s.node.guard.Descendants(sessions)
+	return ids
 }
 
 // signalGroups sends a signal to all processes in the ranks' groups.
@@ -189,31 +192,36 @@ func (s *rankSet) signal(sig syscall.Signal, delivered bool) {
 		// The ranks' deaths are the cause, so the job does not count as stopping yet.
 		s.killed = time.Now()
 		s.signalGroupsLocked(sig)
-	default:
-		s.signalLocked(sig, delivered)
-	}
-}
-
-func (s *rankSet) signalLocked(sig syscall.Signal, delivered bool) {
-	trees, known := s.processes()
-	if !known && !delivered {
-		s.signalGroupsLocked(sig)
-	}
-	for _, r := range s.ranks {
-		for _, root := range trees[r.pid] {
-			recipients := root.Tree()
-			if !delivered {
-				if root.PID != r.pid { // see clear
-					continue
-				}
-				recipients = root.Recipients(sig)
-			}
-			for _, p := range recipients {
-				if s.asked[p.PID] = s.asked[p.PID] || asksToEnd(sig); !delivered {
-					p.Signal(sig)
+		notify(s.changed)
+	case !delivered:
+		s.signalLocked(sig)
+	case asksToEnd(sig):
+		trees, _ := s.processes()
+		for _, roots := range trees {
+			for _, root := range roots {
+				for _, p := range root.Tree() {
+					s.asked[p.PID] = true
 				}
 			}
 		}
+	}
+}
+
+// signalLocked signals the ranks that run. What the others have left is for sweep.
+func (s *rankSet) signalLocked(sig syscall.Signal) {
+	trees, known := proc.Leaders(s.sessions())
+	if !known {
+		s.signalGroupsLocked(sig)
+	}
+	for _, roots := range trees {
+		s.send(roots[0], sig)
+	}
+}
+
+func (s *rankSet) send(root *proc.Process, sig syscall.Signal) {
+	for _, p := range root.Recipients(sig) {
+		s.asked[p.PID] = s.asked[p.PID] || asksToEnd(sig)
+		p.Signal(sig)
 	}
 }
 
@@ -230,7 +238,7 @@ func (s *rankSet) stopLocked() {
 	}
 	s.deadline = time.Now().Add(s.node.job.Grace)
 	if !s.warned && slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.exit == nil }) {
-		s.signalLocked(syscall.SIGTERM, false)
+		s.signalLocked(syscall.SIGTERM)
 	}
 	s.signalGroupsLocked(syscall.SIGCONT)
 	notify(s.changed)

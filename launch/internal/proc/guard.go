@@ -141,6 +141,25 @@ func (g *Guard) Close() {
 	}
 }
 
+// Leaders is Descendants without the orphans, which take most of its time.
+func Leaders(sessions []int) (roots map[int][]*Process, ok bool) {
+	var t table
+	if t.ancestry() == nil {
+		return nil, false
+	}
+	return t.leaders(sessions), true
+}
+
+func (t *table) leaders(sessions []int) map[int][]*Process {
+	roots := map[int][]*Process{}
+	for _, session := range sessions {
+		if leader := t.process(session); leader != nil && leader.session == session {
+			roots[session] = []*Process{t.grow(leader)}
+		}
+	}
+	return roots
+}
+
 // Descendants returns the roots of the trees of live processes that come from
 // the given ranks, each of which leads or led a session. They are listed by
 // session, and under 0 if they are orphans that left it. ok is false where
@@ -154,12 +173,7 @@ func (g *Guard) Descendants(sessions []int) (roots map[int][]*Process, ok bool) 
 	if ancestry == nil {
 		return nil, false
 	}
-	roots = map[int][]*Process{}
-	for _, session := range sessions {
-		if leader := t.process(session); leader != nil && leader.session == session {
-			roots[session] = []*Process{t.grow(leader)}
-		}
-	}
+	roots = t.leaders(sessions)
 	for _, adopter := range adopters(ancestry) {
 		for _, p := range t.childrenOf(adopter) {
 			switch inSession := slices.Contains(sessions, p.session); {
