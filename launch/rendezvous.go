@@ -70,7 +70,7 @@ func (n Nodes) meet(ctx context.Context) (info detectors.ClusterInfo, err error)
 	if err != nil {
 		return info, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, set.Timeout, fmt.Errorf("%v passed (%s): %w", set.Timeout, settings.TimeoutVar, context.DeadlineExceeded))
+	ctx, cancel := context.WithTimeoutCause(ctx, set.Timeout, fmt.Errorf("%v passed (%s)", set.Timeout, settings.TimeoutVar))
 	defer cancel()
 	request.Host, _ = os.Hostname()
 	place, err := rendezvous.Config{Host: info.CoordinatorAddr, Port: info.Port, Job: n.JobID, Proof: proof}.Join(ctx, request)

@@ -79,7 +79,7 @@ func (s *server) gather(ctx context.Context, own *member) ([]*member, error) {
 		case <-ctx.Done():
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			err := fmt.Errorf("only %d of the job's %d nodes came to %s before %w: %s", len(members), own.Count, s.address(), context.Cause(ctx), hosts(members))
+			err := fmt.Errorf("only %d of the job's %d nodes (%s) came to %s before %w", len(members), own.Count, hosts(members), s.address(), context.Cause(ctx))
 			return members, errors.Join(err, s.acceptErr)
 		case m := <-s.changes:
 			if i := slices.Index(members, m); i >= 0 {
