@@ -61,10 +61,12 @@ func (x *executor) run(r *schedule.Round) error {
 	if x.round = r; r.Scratch > len(x.scratch) {
 		x.scratch = make([]byte, max(r.Scratch, len(x.scratch)*5/4))
 	}
-	for i := range r.Steps {
-		if !r.Steps[i].Op.Local() {
-			return x.runOverlapped()
-		}
+	overlapped := x.progress.SendingAhead()
+	for i := 0; i < len(r.Steps) && !overlapped; i++ {
+		overlapped = !r.Steps[i].Op.Local()
+	}
+	if overlapped {
+		return x.runOverlapped()
 	}
 	for i := range r.Steps {
 		step := &r.Steps[i]

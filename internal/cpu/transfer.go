@@ -29,7 +29,7 @@ func (x *executor) runOverlapped() error {
 			}
 		}
 		switch {
-		case err != nil || p.Done():
+		case err != nil || p.Done() && (moved == 0 || !p.SendingAhead()):
 			return err
 		case moved >= longStride:
 			w, err = wait{}, x.monitor.check()

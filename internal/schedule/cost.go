@@ -20,7 +20,6 @@ const (
 	// These stage slices, and differ in how the slices cross the network.
 	Ring
 	Halving
-	Direct
 	Chain
 	Tree
 	Algorithms // their number
@@ -28,7 +27,7 @@ const (
 
 func (a Algorithm) String() string {
 	return [Algorithms]string{
-		"windows", "shares", "eager", "pairwise", "bruck", "scan-chain", "scan-doubling", "ring", "halving", "direct", "chain", "tree",
+		"windows", "shares", "eager", "pairwise", "bruck", "scan-chain", "scan-doubling", "ring", "halving", "chain", "tree",
 	}[a]
 }
 
@@ -49,14 +48,15 @@ const maxRadix = 8
 func (n *Network) radix(hosts int) int {
 	best := 2
 	for radix := 3; radix <= maxRadix; radix++ {
-		if n.agreement(hosts, radix, 0) < n.agreement(hosts, best, 0) {
+		if n.exchanges(hosts, radix, 0) < n.exchanges(hosts, best, 0) {
 			best = radix
 		}
 	}
 	return best
 }
 
-func (n *Network) agreement(hosts, radix, length int) (seconds float64) {
+// exchanges returns the time for hosts to hear from all others, by messages of length among radix at once.
+func (n *Network) exchanges(hosts, radix, length int) (seconds float64) {
 	for ; hosts > 1; hosts = ceilDiv(hosts, radix) {
 		seconds += n.Latency + float64(min(hosts, radix)-1)*(n.Overhead+float64(length)/n.FarBandwidth)
 	}
@@ -95,7 +95,7 @@ func (p *Plan) candidatesBetweenHosts(offer func(Choice, float64)) {
 	hosts, ranks, perHost := float64(p.hosts), float64(p.size), float64(p.layout.largest)
 	message, near, far := n.Latency+n.Overhead, float64(total)/n.Bandwidth, float64(total)/n.FarBandwidth
 	segment := float64(min(total, p.tuning.Segment)) / n.Bandwidth
-	agreement := n.agreement(p.hosts, p.radix, 0)
+	agreement := n.exchanges(p.hosts, p.radix, 0)
 	pairwise := n.Latency + ranks*n.Overhead
 	if p.temporary() {
 		const handshake = 6 // messages
@@ -115,7 +115,7 @@ func (p *Plan) candidatesBetweenHosts(offer func(Choice, float64)) {
 		return
 	}
 	if total <= p.tuning.Eager {
-		offer(Choice{Algorithm: Eager}, n.agreement(p.hosts, p.radix, total))
+		offer(Choice{Algorithm: Eager}, n.exchanges(p.hosts, p.radix, total))
 	}
 	if p.Kind == Gather || p.Kind == Scatter {
 		offer(Choice{Algorithm: Pairwise}, pairwise+near)
@@ -141,11 +141,11 @@ func (p *Plan) candidatesBetweenHosts(offer func(Choice, float64)) {
 		phases = 2
 	}
 	with(Ring, phases*(slices*(hosts-1)*message+moved*near))
-	with(Halving, phases*(slices*log2(p.hosts)*message+moved*far))
-	if p.hosts <= maxRadix {
-		with(Direct, phases*(slices*(n.Latency+(hosts-1)*n.Overhead)+moved*far))
-	}
+	with(Halving, phases*(slices*n.exchanges(p.hosts, maxRadix, 0)+moved*far))
 }
+
+// fewSlices is enough slices for the stages to overlap.
+const fewSlices = 4
 
 // slicing divides total bytes into slices and rails. A buffer of a few slices
 // gets smaller ones, so that the hosts' own work still overlaps the network's.
@@ -154,7 +154,7 @@ func (p *Plan) slicing(total int) Choice {
 	if p.sliceByBlocks() { // a block's part of a slice may be rounded up
 		room = p.tuning.sliceRoom(p.size) - p.size*cacheLine
 	}
-	room = min(room, max(total, room)/stagedSlices) &^ (cacheLine - 1)
+	room = min(room, max(total, room)/fewSlices) &^ (cacheLine - 1)
 	slices := max(1, ceilDiv(total, room))
 	rails := min(p.layout.smallest, p.tuning.Network.Rails, total/slices/p.tuning.Rail)
 	return Choice{Slices: slices, Rails: max(rails, 1)}

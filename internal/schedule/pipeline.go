@@ -28,8 +28,11 @@ var stagesOf = [Kinds][]stage{
 	Scatter:       {load, throughTheTree, unload},
 }
 
-// pipeline makes a round in which every stage works on another slice, so that
-// the network is busy while the hosts copy and reduce.
+// pipeline makes a round in which every stage works on another slice, so that the
+// network is busy while the hosts copy and reduce.
+//
+// In halving each exchange takes two rounds, one to send and one to receive. With
+// many partners one is always late, and a link would be idle while its host waited.
 func (p *Plan) pipeline() {
 	if p.round == 0 { // the second barrier of the agreement also ends the first load
 		frame := p.agree(0)
@@ -37,29 +40,46 @@ func (p *Plan) pipeline() {
 		p.conclude(frame)
 		return
 	}
-	stages, handsOver := stagesOf[p.Kind], false
+	stages, slice, handsOver := stagesOf[p.Kind], p.round+1, false
 	for i, stage := range stages {
-		slice := p.round - i
-		if slice < 0 || slice >= p.Slices {
-			continue
+		rounds := 1
+		if stage == reduceScatter || stage == allGather {
+			rounds = p.crossingRounds()
 		}
-		switch stage {
-		case load:
-			p.load(slice)
-		case reduceInHost:
-			p.reduceInHost(slice)
-		case unload:
-			p.unload(slice)
-		default:
-			p.cross(stage, slice)
+		for round := range rounds {
+			if slice--; slice < 0 || slice >= p.Slices {
+				continue
+			}
+			switch stage {
+			case load:
+				p.load(slice)
+			case reduceInHost:
+				p.reduceInHost(slice)
+			case unload:
+				p.unload(slice)
+			default:
+				p.cross(stage, round, slice)
+			}
+			handsOver = handsOver || stage <= reduceInHost || i == len(stages)-2 && round == rounds-1
 		}
-		handsOver = handsOver || stage <= reduceInHost || i == len(stages)-2
 	}
 	if handsOver {
 		p.barrier()
 	}
-	p.finished = p.round == p.Slices+len(stages)-2
+	p.finished = slice == p.Slices-1
 }
+
+// crossingRounds returns how many rounds a slice takes to be reduced between the hosts, or gathered.
+func (p *Plan) crossingRounds() int {
+	if p.Algorithm == Halving {
+		return 2 * levels(p.hosts)
+	}
+	return 1
+}
+
+// stagedSlices returns how many slices are in Staging at once: one that is being
+// reduced there, one that is being unloaded, and those on their way between.
+func stagedSlices(crossingRounds int) int { return 2 + 2*crossingRounds }
 
 // sliceByBlocks reports whether a slice has part of every block. Otherwise it is a range of the whole buffer.
 func (p *Plan) sliceByBlocks() bool { return p.Kind == ReduceScatter || p.Kind.SplitsDst() }
@@ -71,12 +91,12 @@ func (p *Plan) unstaged() bool {
 
 // staged returns the place of a slice in Staging.
 func (p *Plan) staged(slice, length int) Span {
-	return span(Staging, slice%stagedSlices*p.tuning.sliceRoom(p.size), length)
+	return span(Staging, (2*len(p.members)+slice%stagedSlices(p.crossingRounds()))*p.tuning.sliceRoom(p.size), length)
 }
 
 // input returns the place of member's source for a slice, before the host reduces it.
 func (p *Plan) input(slice, member, length int) Span {
-	return span(Staging, (stagedSlices+2*member+slice%2)*p.tuning.sliceRoom(p.size), length)
+	return span(Staging, (2*member+slice%2)*p.tuning.sliceRoom(p.size), length)
 }
 
 // partOf returns a slice's part of a buffer or a block.
@@ -185,7 +205,7 @@ func (p *Plan) unload(slice int) {
 }
 
 // cross takes this rank's rail's part of a slice between the hosts.
-func (p *Plan) cross(stage stage, slice int) {
+func (p *Plan) cross(stage stage, round, slice int) {
 	if p.member >= p.Rails {
 		return
 	}
@@ -195,12 +215,10 @@ func (p *Plan) cross(stage stage, slice int) {
 		r.tree()
 	case p.Algorithm == Ring:
 		r.ring(stage == reduceScatter)
-	case p.Algorithm == Halving && stage == reduceScatter:
-		r.halving()
-	case p.Algorithm == Halving:
-		r.doubling(p.hosts)
+	case stage == reduceScatter:
+		r.halving(round/2, false, round%2 == 0)
 	default:
-		r.direct(stage == reduceScatter)
+		r.halving(levels(p.hosts)-1-round/2, true, round%2 == 0)
 	}
 }
 

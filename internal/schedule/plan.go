@@ -115,6 +115,8 @@ func (p *Plan) canExportSrc() bool {
 
 // Next replaces p.Round with the next round, and returns false after the last.
 func (p *Plan) Next() bool {
+	// What was sent ahead must end in the very next round, even if that is empty.
+	sentAhead := p.Algorithm == Halving && slices.ContainsFunc(p.Steps, func(s Step) bool { return s.Ahead })
 	for p.reset(); !p.finished; {
 		switch p.Algorithm {
 		case Windows:
@@ -132,7 +134,7 @@ func (p *Plan) Next() bool {
 		default:
 			p.pipeline()
 		}
-		if p.round++; len(p.Steps) > 0 {
+		if p.round++; len(p.Steps) > 0 || sentAhead {
 			return true
 		}
 	}

@@ -21,9 +21,11 @@ type Progress struct {
 	Local  Queue
 	Queues []Queue // one for each connection and direction
 
-	steps []Step
-	state []state // by step
-	left  int
+	steps   []Step  // the last round's that were sent ahead and have not finished, then this round's
+	state   []state // by step
+	carried int32   // how many of those there are
+	due     int     // unfinished steps that must end in this round
+	ahead   int     // and the others
 }
 
 type state struct {
@@ -32,13 +34,29 @@ type state struct {
 	done    bool
 }
 
-// Reset begins a round.
+// Reset begins the next round, once Done.
 func (p *Progress) Reset(steps []Step) {
-	p.steps, p.state, p.left = steps, p.state[:0], len(steps)
+	left := p.steps[:0]
+	if p.ahead > 0 {
+		for _, q := range p.Queues {
+			if !q.Done() {
+				s := &p.steps[q.head]
+				s.Src = s.Src.cut(q.Moved, s.Src.Len)
+			}
+		}
+		for i, s := range p.steps {
+			if s.Ahead = false; !p.state[i].done {
+				left = append(left, s)
+			}
+		}
+	}
+	p.steps, p.carried, p.state, p.due, p.ahead = append(left, steps...), int32(len(left)), p.state[:0], 0, 0
 	p.Local, p.Queues = Queue{head: none}, p.Queues[:0]
-	for i := range steps {
-		p.state = append(p.state, state{next: none, awaited: steps[i].After.Lo})
-		q := p.queueOf(&steps[i])
+	for i := range p.steps {
+		s := &p.steps[i]
+		p.state = append(p.state, state{next: none, awaited: s.After.Lo})
+		*p.counterOf(s)++
+		q := p.queueOf(s)
 		if q.Done() {
 			q.head = int32(i)
 		} else {
@@ -46,6 +64,13 @@ func (p *Progress) Reset(steps []Step) {
 		}
 		q.tail = int32(i)
 	}
+}
+
+func (p *Progress) counterOf(s *Step) *int {
+	if s.Ahead {
+		return &p.ahead
+	}
+	return &p.due
 }
 
 func (p *Progress) queueOf(s *Step) *Queue {
@@ -61,8 +86,12 @@ func (p *Progress) queueOf(s *Step) *Queue {
 	return &p.Queues[len(p.Queues)-1]
 }
 
-// Done reports whether all steps have finished.
-func (p *Progress) Done() bool { return p.left == 0 }
+// Done reports whether the next round may begin.
+func (p *Progress) Done() bool { return p.due == 0 }
+
+// SendingAhead reports whether steps are left that may last into the next round.
+// They should get as far as they can without waiting.
+func (p *Progress) SendingAhead() bool { return p.ahead > 0 }
 
 // Ready returns the first step of q that has not finished, if it may run, or else nil.
 func (p *Progress) Ready(q *Queue) *Step { return p.ready(q.head) }
@@ -72,7 +101,7 @@ func (p *Progress) ready(i int32) *Step {
 		return nil
 	}
 	for s := &p.state[i]; s.awaited < p.steps[i].After.Hi; s.awaited++ {
-		if !p.state[s.awaited].done {
+		if earlier := p.carried + s.awaited; !p.state[earlier].done && !p.steps[earlier].Ahead {
 			return nil
 		}
 	}
@@ -89,8 +118,8 @@ func (p *Progress) Run(q *Queue, yield func(*Step) bool) {
 // Finish ends the first step of q.
 func (p *Progress) Finish(q *Queue) {
 	p.state[q.head].done = true
+	*p.counterOf(&p.steps[q.head])--
 	q.head, q.Moved = p.state[q.head].next, 0
-	p.left--
 }
 
 // Advance counts n bytes as moved by the steps at the front of q, and finishes those that are complete.

@@ -61,63 +61,47 @@ func (r rail) ahead(s Span, lo, hi int) [2]Span {
 	return [2]Span{r.chunks(s, first, min(last, r.hosts)), r.chunks(s, 0, max(last-r.hosts, 0))}
 }
 
-// halving is a reduce-scatter in log2(hosts) exchanges that sends as little as
-// the ring does, for any number of hosts. A host holds partial results for some
-// hosts from itself on. It passes on the far half, and receives as many for the near half.
-func (r rail) halving() {
-	var after Range
-	for held, in := r.hosts, r.in; held > 1; held, in = ceilDiv(held, 2), r.out {
-		first, kept := r.mark(), ceilDiv(held, 2)
-		for _, part := range r.ahead(in, kept, held) {
-			r.send(r.onRail(r.host+kept), part, after)
-		}
-		own := r.ahead(in, 0, held-kept)
-		for i, part := range r.ahead(r.out, 0, held-kept) {
-			r.recvReduce(r.onRail(r.host-kept), part, own[i], kept == 1, after)
-		}
-		if in != r.out && held%2 == 1 { // the middle chunk is neither sent nor added to
-			r.copy(r.chunk(r.out, r.host+kept-1), r.chunk(in, r.host+kept-1), after)
-		}
-		after = r.sinceOr(first, after)
+// levels returns how many exchanges halving takes among hosts.
+func levels(hosts int) (count int) {
+	for ; hosts > 1; hosts = ceilDiv(hosts, maxRadix) {
+		count++
 	}
+	return count
 }
 
-// doubling is the allgather that runs halving backwards, until each host has held chunks.
-func (r rail) doubling(held int) (done Range) {
-	if held == 1 {
-		return Range{}
+// halving is one exchange of recursive halving, for any number of hosts and with
+// maxRadix parts in place of two. That is a reduce-scatter which sends as little as
+// the ring does. A host holds partial results for some hosts from itself on. It
+// passes on all parts but the nearest, and receives as many for that one.
+//
+// Run backwards, with nothing reduced, it is recursive doubling: an allgather.
+func (r rail) halving(level int, backwards, sending bool) {
+	held := r.hosts
+	for range level {
+		held, r.in = ceilDiv(held, maxRadix), r.out
 	}
-	kept := ceilDiv(held, 2)
-	after := r.doubling(kept)
-	first := r.mark()
-	for _, part := range r.ahead(r.out, 0, held-kept) {
-		r.send(r.onRail(r.host-kept), part, after)
-	}
-	for _, part := range r.ahead(r.out, kept, held) {
-		r.recv(r.onRail(r.host+kept), part, after)
-	}
-	return r.sinceOr(first, after)
-}
-
-// sinceOr returns the steps from mark on, or earlier if there are none.
-func (r *Round) sinceOr(mark int32, earlier Range) Range {
-	if mark == r.mark() {
-		return earlier
-	}
-	return r.since(mark)
-}
-
-// direct sends each chunk straight to its owner, or from its owner to all, in one exchange.
-func (r rail) direct(reduces bool) {
+	kept := ceilDiv(held, maxRadix)
 	var reduced Range
-	for i, own := 1, r.in; i < r.hosts; i, own = i+1, r.out {
-		to, from := r.onRail(r.host+i), r.onRail(r.host-i)
-		if reduces {
-			r.send(to, r.chunk(r.in, r.host+i), Range{})
-			reduced = r.recvReduce(from, r.chunk(r.out, r.host), r.chunk(own, r.host), i == r.hosts-1, reduced)
-		} else {
-			r.send(to, r.chunk(r.out, r.host), Range{})
-			r.recv(from, r.chunk(r.out, r.host-i), Range{})
+	for turn, turns := 0, ceilDiv(held, kept)-1; turn < turns; turn++ {
+		// Each rail begins with another partner, so that no host gets all rails' data at once.
+		// The first rail, the only one whose in and out can differ, begins with a whole part.
+		distance := (1 + (turn+r.member)%turns) * kept
+		count := min(kept, held-distance)
+		before, after := r.onRail(r.host-distance), r.onRail(r.host+distance)
+		near, far := r.ahead(r.out, 0, count), r.ahead(r.out, distance, distance+count)
+		for i := range near {
+			switch {
+			case backwards && sending:
+				r.sendAhead(before, near[i])
+			case backwards:
+				r.recv(after, far[i], Range{})
+			case sending:
+				r.sendAhead(after, r.ahead(r.in, distance, distance+count)[i])
+			case turn == 0:
+				reduced = r.recvReduce(before, near[i], r.ahead(r.in, 0, count)[i], turns == 1 && kept == 1, reduced)
+			default: // in a fixed order, for the same bits in every run
+				reduced = r.recvReduce(before, near[i], near[i], turn == turns-1 && kept == 1, reduced)
+			}
 		}
 	}
 }

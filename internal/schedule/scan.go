@@ -6,7 +6,7 @@ func (p *Plan) scan() {
 	if p.round == 0 {
 		p.conclude(p.agree(0))
 	}
-	width := p.tuning.Slice / stagedSlices
+	width := p.tuning.Slice / fewSlices
 	src := span(Src, 0, p.Len).cut(p.round*width, (p.round+1)*width)
 	p.finished = (p.round+1)*width >= p.Len
 	if p.Algorithm == ScanDoubling && src.Len > 0 {

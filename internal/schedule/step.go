@@ -90,21 +90,22 @@ type Range struct{ Lo, Hi int32 }
 // A Step is one thing for a rank to do.
 type Step struct {
 	Dst, Src Span
-	After    Range // of the round's steps: those that must have finished first
+	After    Range // of the round's steps: those that must have finished first, unless they are Ahead
 	Operands Range // of the round's operands
 	Peer     int32
 	Op       Op
 	Link     Link
 	Final    bool // the last reduction of these elements, which divides an average
+	Ahead    bool // a Send that the peer receives in the next round, and that may last until that ends
 	Stream   bool // Dst is written past the cache
 }
 
 // Len returns the bytes that s moves.
 func (s *Step) Len() int { return max(s.Dst.Len, s.Src.Len) }
 
-// A Round is steps that a rank finishes before it begins the next round. Local
-// steps run in order, and so do the sends to a peer and the receives from one.
-// Apart from that only After orders them.
+// A Round is steps that a rank finishes before it begins the next round, but for
+// those that are Ahead. Local steps run in order, and so do the sends to a peer
+// and the receives from one. Apart from that only After orders them.
 type Round struct {
 	Steps    []Step
 	Operands []Span
@@ -148,6 +149,12 @@ func (r *Round) move(op Op, peer int, dst, src Span, after Range) Range {
 
 func (r *Round) send(peer int, src Span, after Range) Range {
 	return r.move(Send, peer, Span{}, src, after)
+}
+
+func (r *Round) sendAhead(peer int, src Span) {
+	if r.send(peer, src, Range{}); src.Len > 0 {
+		r.last().Ahead = true
+	}
 }
 
 func (r *Round) recv(peer int, dst Span, after Range) Range {

@@ -63,9 +63,6 @@ var TinyTuning = Tuning{
 	Network: Network{Latency: 15e-6, Overhead: 6e-6, Bandwidth: 2e6, FarBandwidth: 1.5e6, Rails: 8},
 }
 
-// stagedSlices is how many slices are between hosts' ranks and the network at once.
-const stagedSlices = 4
-
 // SlotSize returns the length of OutSlot.
 func (t *Tuning) SlotSize() int { return max(t.Window, FrameHeader+t.Eager) }
 
@@ -76,10 +73,7 @@ func (t *Tuning) PingPongSize(members int) int {
 
 // StagingSize returns the length of Staging on a host of members ranks, in a world of size.
 func (t *Tuning) StagingSize(members, size int) int {
-	if members == 1 {
-		return stagedSlices * t.sliceRoom(size)
-	}
-	return (stagedSlices + 2*members) * t.sliceRoom(size) // each member also has two slices of input
+	return (2*members + stagedSlices(2*levels(size))) * t.sliceRoom(size) // each member has two slices of input
 }
 
 func (t *Tuning) sliceRoom(size int) int { return max(t.Slice, size*t.MinBlock) }

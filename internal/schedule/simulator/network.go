@@ -18,6 +18,14 @@ type stream struct {
 	words            []word // in a proof, those bytes
 }
 
+// room returns how many bytes can be written to s now, or else read.
+func (s *stream) room(writing bool, buffer int) int {
+	if writing {
+		return buffer - s.unread
+	}
+	return s.arrived
+}
+
 func (c *cluster) stream(from, to int, link schedule.Link) *stream {
 	local, sender := c.layout.HostOf(from) == c.layout.HostOf(to), c.ranks[from]
 	if c.oneHost && c.layout.HostOf(to) > 0 { // turn the cluster until the receiver is on the first host

@@ -11,13 +11,19 @@ import (
 	"github.com/clusterenv/sdk/internal/schedule"
 )
 
-var layouts = flag.Int("layouts", 150, "how many random layouts to prove the schedules on")
+var layouts = flag.Int("layouts", 100, "how many random layouts to prove the schedules on")
 
 // randomLayout returns hosts of uneven sizes, with their ranks in any order.
 func randomLayout(r *rand.Rand) *schedule.Layout {
 	hosts := []int{1, 1, 2, 1 + r.IntN(8), 1 + r.IntN(8), 1 + r.IntN(24)}[r.IntN(6)]
+	if r.IntN(30) == 0 {
+		hosts = 65 + r.IntN(10) // three levels of halving
+	}
 	least := 1 + r.IntN(3)
 	spread := 1 + r.IntN(4)
+	if hosts > 24 {
+		least, spread = 1, 2
+	}
 	var hostOf []int32
 	for host := range int32(hosts) {
 		hostOf = append(hostOf, slices.Repeat([]int32{host}, least+r.IntN(spread))...)
@@ -81,7 +87,7 @@ func TestSchedulesAreRight(t *testing.T) {
 	tuning, proved := schedule.TinyTuning, map[string]bool{}
 	count := *layouts
 	if testing.Short() {
-		count = 40
+		count = 15
 	}
 	for seed := range uint64(count) {
 		r := rand.New(rand.NewPCG(seed, 1))

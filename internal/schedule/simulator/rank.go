@@ -25,6 +25,7 @@ type rank struct {
 	kept, opened  []int32                   // the peers that it has connections to
 	buffers       *buffers                  // in a proof
 	queueRotation int
+	links         []*stream // by queue; nil until it is needed
 }
 
 func (r *rank) fail(format string, args ...any) {
@@ -51,25 +52,30 @@ func (r *rank) resumeAfter(seconds float64) {
 // resume does one thing, if the rank can, and sleeps for as long as that takes.
 func (r *rank) resume() {
 	r.awake = false
-	for r.progress.Done() {
-		if !r.nextRound() {
-			return
-		}
+	for !r.step() && r.progress.Done() && r.nextRound() {
 	}
+}
+
+func (r *rank) step() (progressed bool) {
 	// The queues take turns, the local one among them.
 	for range len(r.progress.Queues) + 1 {
-		r.queueRotation = (r.queueRotation + 1) % (len(r.progress.Queues) + 1)
+		if r.queueRotation++; r.queueRotation > len(r.progress.Queues) {
+			r.queueRotation = 0
+		}
 		q := &r.progress.Local
-		if r.queueRotation > 0 {
-			q = &r.progress.Queues[r.queueRotation-1]
+		if i := r.queueRotation - 1; i >= 0 {
+			if q = &r.progress.Queues[i]; q.Done() || r.links[i] != nil && r.links[i].room(q.Sending, r.Buffer) == 0 {
+				continue
+			}
 		}
 		if step := r.progress.Ready(q); step != nil {
 			if seconds, progressed := r.attempt(q, step); progressed {
 				r.resumeAfter(seconds)
-				return
+				return true
 			}
 		}
 	}
+	return false
 }
 
 func (r *rank) nextRound() bool {
@@ -88,6 +94,7 @@ func (r *rank) nextRound() bool {
 	r.rounds++
 	r.Scratch = max(r.Scratch, r.plan.Scratch)
 	r.progress.Reset(r.plan.Steps)
+	r.links, r.queueRotation = append(r.links[:0], make([]*stream, len(r.progress.Queues))...), 0
 	if r.proof != nil {
 		r.buffers.scratch = r.garbage(r.plan.Scratch)
 	}
@@ -150,16 +157,12 @@ func (r *rank) barrier(q *schedule.Queue, step *schedule.Step) (progressed bool)
 }
 
 func (r *rank) transfer(q *schedule.Queue, step *schedule.Step) (seconds float64, progressed bool) {
-	r.connect(step)
-	var s *stream
-	n := min(step.Len()-q.Moved, r.Packet)
-	if q.Sending {
-		s = r.stream(r.id, int(step.Peer), step.Link)
-		n = min(n, r.Buffer-s.unread)
-	} else {
-		s = r.stream(int(step.Peer), r.id, step.Link)
-		n = min(n, s.arrived)
+	s := r.links[r.queueRotation-1]
+	if s == nil {
+		s = r.connect(step)
+		r.links[r.queueRotation-1] = s
 	}
+	n := min(step.Len()-q.Moved, r.Packet, s.room(q.Sending, r.Buffer))
 	if n == 0 {
 		return 0, false
 	}
@@ -174,14 +177,16 @@ func (r *rank) transfer(q *schedule.Queue, step *schedule.Step) (seconds float64
 		}
 	} else {
 		s.arrived, s.unread = s.arrived-n, s.unread-n
-		s.sender.wake()
+		if s.unread+n == r.Buffer {
+			s.sender.wake()
+		}
 	}
 	r.progress.Advance(q, n)
 	return seconds, true
 }
 
-// connect counts the connection that step needs.
-func (r *rank) connect(step *schedule.Step) {
+// connect returns the stream that step needs, and counts its connection.
+func (r *rank) connect(step *schedule.Step) *stream {
 	peers := &r.kept
 	if step.Link != schedule.Kept {
 		peers = &r.opened
@@ -190,4 +195,8 @@ func (r *rank) connect(step *schedule.Step) {
 		*peers = slices.Insert(*peers, i, step.Peer)
 		r.Connections = max(r.Connections, len(r.kept)+len(r.opened))
 	}
+	if step.Op == schedule.Send {
+		return r.stream(r.id, int(step.Peer), step.Link)
+	}
+	return r.stream(int(step.Peer), r.id, step.Link)
 }

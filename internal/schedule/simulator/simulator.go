@@ -76,6 +76,7 @@ func newCluster(l *schedule.Layout, t *schedule.Tuning, m Machine, hosts int, ca
 		for _, id := range l.Members(i) {
 			r := &rank{cluster: c, id: int(id), host: &c.hosts[i], plan: schedule.NewPlan(l, t, int(id)), call: -1}
 			c.ranks[id], c.hosts[i].members = r, append(c.hosts[i].members, r)
+			r.progress.Reset(nil)
 			r.wake()
 		}
 	}
@@ -106,11 +107,12 @@ func Time(l *schedule.Layout, t *schedule.Tuning, m Machine, call Call) (Result,
 	return newCluster(l, t, m, l.Hosts(), []Call{call}).run()
 }
 
-// TimeBySymmetry is Time for layouts too large for it. In a ring, in halving and
-// in a direct exchange every host does the same as its neighbour, one place on.
+// TimeBySymmetry is Time for layouts too large for it. In a ring and in
+// halving every host does the same as its neighbour, one place on.
 // So it runs one host, and feeds what that sends d hosts ahead back in from d hosts
 // behind. The agreement, which has no such symmetry, is timed in full and added.
 //
+// Its hosts never drift apart, so it is a few percent faster than Time.
 // Hosts must be alike, and the data must divide evenly among them.
 func TimeBySymmetry(l *schedule.Layout, t *schedule.Tuning, m Machine, call Call) (Result, error) {
 	agreement, err := Time(l, t, m, Call{Shapes: make([]schedule.Shape, 1)})
@@ -120,7 +122,7 @@ func TimeBySymmetry(l *schedule.Layout, t *schedule.Tuning, m Machine, call Call
 	c := newCluster(l, t, m, 1, []Call{call})
 	c.oneHost = true
 	result, err := c.run()
-	if a := result.Choice.Algorithm; a != schedule.Ring && a != schedule.Halving && a != schedule.Direct {
+	if a := result.Choice.Algorithm; a != schedule.Ring && a != schedule.Halving {
 		return Result{}, fmt.Errorf("%v is not symmetric", a)
 	}
 	result.Seconds, result.Sent = result.Seconds+agreement.Seconds, result.Sent*l.Hosts()+agreement.Sent

@@ -10,11 +10,11 @@ import (
 )
 
 func send(fd int, bufs [][]byte) (int, unix.Errno) {
-	return transfer(unix.SYS_SENDTO, unix.SYS_SENDMSG, fd, bufs, unix.MSG_NOSIGNAL)
+	return transfer(unix.SYS_SENDTO, unix.SYS_WRITEV, fd, bufs, unix.MSG_NOSIGNAL)
 }
 
 func receive(fd int, bufs [][]byte) (int, unix.Errno) {
-	return transfer(unix.SYS_RECVFROM, unix.SYS_RECVMSG, fd, bufs, 0)
+	return transfer(unix.SYS_RECVFROM, unix.SYS_READV, fd, bufs, 0)
 }
 
 // transfer makes the system call for one buffer or that for several. The socket
@@ -29,9 +29,7 @@ func transfer(one, several uintptr, fd int, bufs [][]byte, flags uintptr) (int, 
 		vector[i].Base = &b[0]
 		vector[i].SetLen(len(b))
 	}
-	message := unix.Msghdr{Iov: &vector[0]}
-	message.SetIovlen(len(bufs))
-	n, _, errno := unix.RawSyscall(several, uintptr(fd), uintptr(unsafe.Pointer(&message)), flags)
+	n, _, errno := unix.RawSyscall(several, uintptr(fd), uintptr(unsafe.Pointer(&vector)), uintptr(len(bufs)))
 	return int(n), errno
 }
 
