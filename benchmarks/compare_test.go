@@ -24,7 +24,7 @@ func TestCompare(t *testing.T) {
 	lab.Tool(t, "tc")
 	out := t.TempDir()
 	cmd := exec.CommandContext(t.Context(), lab.Tool(t, "python3"), "-B", "compare.py",
-		"shared", "tcp", "links", "--rounds=1", "--size=1048576", "--out", out)
+		"shared", "tcp", "exchange", "links", "--rounds=1", "--size=1048576", "--out", out)
 	printed, err := cmd.CombinedOutput()
 	if missedTarget := cmd.ProcessState.ExitCode() == 1 && strings.Contains(string(printed), "missed"); err != nil && !missedTarget {
 		t.Fatalf("%v\n%s", err, printed)
@@ -37,7 +37,7 @@ func TestCompare(t *testing.T) {
 		return text
 	}
 
-	for _, want := range []string{"### shared", "### tcp", "### links", "MPICH", "Intel MPI", "Gloo", "1 MiB"} {
+	for _, want := range []string{"### shared", "### tcp", "### links", "alltoallv", "pingpong", "MPICH", "Intel MPI", "Gloo", "1 MiB"} {
 		if tables := string(read("results.md")); !strings.Contains(tables, want) {
 			t.Errorf("no %q in\n%s", want, tables)
 		}
@@ -45,8 +45,8 @@ func TestCompare(t *testing.T) {
 	var plot struct {
 		Panels []struct{} `xml:"g"`
 	}
-	if err := xml.Unmarshal(read("results.svg"), &plot); err != nil || len(plot.Panels) != 3 {
-		t.Errorf("the plot has %d panels, want 3 (%v)", len(plot.Panels), err)
+	if err := xml.Unmarshal(read("results.svg"), &plot); err != nil || len(plot.Panels) != 5 {
+		t.Errorf("the plot has %d panels, want 5 (%v)", len(plot.Panels), err)
 	}
 
 	// No allreduce sends less than its buffer, which takes 8.4 ms at 1 Gbit/s.

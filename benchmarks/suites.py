@@ -9,6 +9,7 @@ from statistics import geometric_mean
 OURS = "clusterenv"
 CORES = len(os.sched_getaffinity(0))
 SIZES = (8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 20)
+EXCHANGES = ("alltoallv", "pingpong")
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,22 @@ class Suite:
 
 
 SUITES = {
-    "heap": Suite("ordinary slices", Target(1.3, 0.8)),
-    "shared": Suite("Alloc buffers", Target(2.5, 1.5), sizes=SIZES[2:], buffers="shared"),
-    "tcp": Suite("loopback TCP", Target(1.2, 0.8), peers=("Open MPI", "Gloo"), tcp_only=True),
+    "heap": Suite("ordinary slices", Target(2.0, 1.2)),
+    "shared": Suite("Alloc buffers", Target(3.0, 2.0), sizes=SIZES[2:], buffers="shared"),
+    "tcp": Suite("loopback TCP", Target(1.5, 1.0), peers=("Open MPI", "Gloo"), tcp_only=True),
     "crowded": Suite(
-        "two ranks a core", Target(1.3, 0.8), peers=("Open MPI", "Intel MPI"), sizes=SIZES[:5], ranks=2 * CORES
+        "two ranks a core", Target(2.0, 1.0), peers=("Open MPI", "Intel MPI"), sizes=SIZES[:5], ranks=2 * CORES
     ),
     "others": Suite(
         "ordinary slices",
-        Target(1.1, 0.6),
+        Target(1.7, 1.0),
         peers=("Open MPI", "Intel MPI"),
         ops=("allgather", "reducescatter", "broadcast", "alltoall"),
         sizes=(8, 64 << 10, 16 << 20),
+    ),
+    "exchange": Suite("ordinary slices", Target(1.0, 1.0), peers=("Open MPI",), ops=EXCHANGES, sizes=(12, *SIZES[1:5])),
+    "exchange-tcp": Suite(
+        "loopback TCP", Target(1.0, 1.0), peers=("Open MPI",), ops=EXCHANGES, sizes=(12, *SIZES[1:5]), tcp_only=True
     ),
     "links": Suite("3 hosts at 1 Gbit/s", peers=("Open MPI",), sizes=(*SIZES[:4], 4 << 20), ranks=6, hosts=3),
 }

@@ -3,6 +3,7 @@
  *
  * usage: mpibench OP BYTES...
  *   OP     allreduce | allgather | reducescatter | broadcast | alltoall | barrier
+ *          | alltoallv (uneven parts) | pingpong (a round trip between ranks 2k and 2k+1)
  *   BYTES  size of the larger buffer, as nccl-tests counts it
  *
  * Out of place, on ordinary heap memory, result checked first. Each of ROUNDS
@@ -15,13 +16,26 @@
 #include <string.h>
 
 enum { ROUNDS = 7 };
-enum op { ALLREDUCE, ALLGATHER, REDUCESCATTER, BROADCAST, ALLTOALL, BARRIER, OPS };
-static const char *const names[OPS] = {"allreduce", "allgather", "reducescatter",
-                                       "broadcast", "alltoall",  "barrier"};
+enum op { ALLREDUCE, ALLGATHER, REDUCESCATTER, BROADCAST, ALLTOALL, BARRIER, ALLTOALLV, PINGPONG, OPS };
+static const char *const names[OPS] = {"allreduce", "allgather", "reducescatter", "broadcast",
+                                       "alltoall",  "barrier",   "alltoallv",     "pingpong"};
 static const double round_seconds = 0.04;
-static int rank, size;
+static int rank, size, *counts, *starts;
 
 static float input(int r, long i) { return (float)((i * 7 + r * 13) % 251); }
+
+/* The elements that ranks a and b send each other in an alltoallv of n. */
+static int part_length(long n, int a, int b) { return n * (1 + (a + b) % size) / (size * (size + 1) / 2); }
+
+/* Where the part for rank b begins in the buffers of rank a. */
+static int part_start(long n, int a, int b) { return b ? part_start(n, a, b - 1) + part_length(n, a, b - 1) : 0; }
+
+static void pingpong(float *in, float *out, int n) {
+  int partner = rank ^ 1;
+  if (rank < partner) MPI_Send(in, n, MPI_FLOAT, partner, 0, MPI_COMM_WORLD);
+  MPI_Recv(out, n, MPI_FLOAT, partner, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  if (rank > partner) MPI_Send(in, n, MPI_FLOAT, partner, 0, MPI_COMM_WORLD);
+}
 
 static void run(enum op op, float *in, float *out, int n) {
   MPI_Comm w = MPI_COMM_WORLD;
@@ -32,6 +46,8 @@ static void run(enum op op, float *in, float *out, int n) {
   case REDUCESCATTER: MPI_Reduce_scatter_block(in, out, part, MPI_FLOAT, MPI_SUM, w); break;
   case BROADCAST: MPI_Bcast(rank ? out : in, n, MPI_FLOAT, 0, w); break;
   case ALLTOALL: MPI_Alltoall(in, part, MPI_FLOAT, out, part, MPI_FLOAT, w); break;
+  case ALLTOALLV: MPI_Alltoallv(in, counts, starts, MPI_FLOAT, out, counts, starts, MPI_FLOAT, w); break;
+  case PINGPONG: pingpong(in, out, n); break;
   default: MPI_Barrier(w);
   }
 }
@@ -42,7 +58,15 @@ static float total(long i) {
   return sum;
 }
 
+static int correct_parts(const float *out, int n) {
+  for (int r = 0; r < size; r++)
+    for (long i = 0, theirs = part_start(n, r, rank); i < counts[r]; i++)
+      if (out[starts[r] + i] != input(r, theirs + i)) return 0;
+  return 1;
+}
+
 static int correct(enum op op, const float *out, int n) {
+  if (op == ALLTOALLV) return correct_parts(out, n);
   int part = n / size;
   long count = op == REDUCESCATTER ? part : op == ALLGATHER || op == ALLTOALL ? part * size : n;
   if (op == BARRIER || (op == BROADCAST && rank == 0)) return 1;
@@ -50,6 +74,7 @@ static int correct(enum op op, const float *out, int n) {
     float want = op == ALLREDUCE       ? total(i)
                  : op == REDUCESCATTER ? total((long)rank * part + i)
                  : op == BROADCAST     ? input(0, i)
+                 : op == PINGPONG      ? input(rank ^ 1, i)
                  : op == ALLGATHER     ? input(i / part, i % part)
                                        : input(i / part, (long)rank * part + i % part);
     if (out[i] != want) return 0;
@@ -84,6 +109,9 @@ int main(int argc, char **argv) {
   enum op op = 0;
   while (argc > 2 && op < OPS && strcmp(argv[1], names[op])) op++;
   if (argc < 3 || op == OPS) fail("usage: mpibench OP BYTES...");
+  if (op == PINGPONG && size % 2) fail("pingpong needs an even number of ranks");
+  counts = calloc(size, sizeof *counts), starts = calloc(size, sizeof *starts);
+  if (!counts || !starts) fail("out of memory");
 
   for (int a = 2; a < argc; a++) {
     long bytes = atol(argv[a]);
@@ -91,6 +119,7 @@ int main(int argc, char **argv) {
     float *in = malloc(bytes + 1), *out = calloc(bytes + 1, 1);
     if (!in || !out) fail("out of memory");
     for (long i = 0; i < n; i++) in[i] = input(rank, i);
+    for (int r = 0; r < size; r++) counts[r] = part_length(n, rank, r), starts[r] = part_start(n, rank, r);
     run(op, in, out, n);
     if (!correct(op, out, n)) fail("wrong result");
 
