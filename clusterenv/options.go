@@ -64,7 +64,7 @@ func WithNumNodes(n int) Option { return override(process.NumNodesVar, strconv.I
 // default is five minutes.
 func WithTimeout(d time.Duration) Option { return override(settings.TimeoutVar, d.String()) }
 
-// WithRendezvous names the host:port where ranks meet for an exchange, like
+// WithRendezvous names the host:port where ranks check in for an exchange, like
 // CLUSTERENV_RENDEZVOUS. A rank must run on that host.
 func WithRendezvous(address string) Option { return override(settings.RendezvousVar, address) }
 
@@ -77,7 +77,7 @@ func WithPortRange(low, high int) Option {
 // syntax of NCCL_SOCKET_IFNAME, like CLUSTERENV_IFNAME.
 func WithInterfaces(filter string) Option { return override(settings.InterfacesVar, filter) }
 
-// WithSecret sets the key that ranks must share to meet, like CLUSTERENV_SECRET.
+// WithSecret sets the key that ranks must share to exchange, like CLUSTERENV_SECRET.
 func WithSecret(secret string) Option { return override(settings.SecretVar, secret) }
 
 // WithLogger sends warnings and progress to log. Without it nothing is logged

@@ -19,7 +19,7 @@ type Node struct {
 	Driver string // its version, or ""
 }
 
-// A GPU is one board.
+// A GPU is one physical device.
 type GPU struct {
 	UUID, Model, PCIBusID string
 	Instances             []Instance // if MIG partitions it
