@@ -52,8 +52,7 @@ func detectPlain(_ context.Context, d *detection) error {
 	case name == masterAddrVar && inMasterPod(d.env):
 		d.plan.gather = func(ctx context.Context, x exchange) ([]member, error) {
 			// With a name beside loopback, the rendezvous is open to other hosts.
-			here := rendezvous{hosts: []string{loopback, d.env.Hostname()}, root: d.Rank == 0}
-			return x.keyedByUser().at(ctx, here)
+			return x.keyedByUser().at(ctx, x.onRankZero(loopback, x.env.Hostname()))
 		}
 	case d.LocalSize == Unknown && d.NumNodes == Unknown && d.NodeRank <= 0:
 		d.NumNodes = 1
