@@ -111,6 +111,11 @@ func readOpenMPI4(d *detection) {
 		if err != nil {
 			return x.atMpirun(ctx, mpirun.addrs, daemon, fmt.Errorf("%w, and %w", errNoNodeList, err))
 		}
+		// A server of PMIx 3 does not count a rank in its fences once it has been a client.
+		if x.Rank == 0 && !x.env.has("PMIX_SERVER_URI4") {
+			d.warnf(openMPIName, "mpirun gave no list of hosts, and asking its PMIx 3 for rank 0's makes a later MPI_Init hang; "+
+				"to use MPI, pass -x %s=HOST with rank 0's host", process.CoordinatorVar)
+		}
 		return x.at(ctx, onMpirunHost(x, mpirun.addrs, daemon), rendezvous{name: "root", hosts: []string{host}, root: x.Rank == 0})
 	}
 }
