@@ -63,7 +63,7 @@ func BenchmarkStats(b *testing.B) {
 		b.Run(layout, func(b *testing.B) {
 			var bufs [2][64]float32
 			ctx := b.Context()
-			compare(b, newWorld(b, layout), 512,
+			compare(b, newWorld(b, layout), 128,
 				func(c *collective.Comm) error {
 					return collective.UncountedSum(ctx, c, bufs[c.Rank()][:2], bufs[c.Rank()][2:4])
 				},

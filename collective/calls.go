@@ -15,6 +15,15 @@ func (c *Comm) do(ctx context.Context, a *cpu.Args) error {
 		return err
 	}
 	kind, bytes := callKind(a.Kind), max(len(a.Dst), len(a.Src))
+	// This is begin and end written out, where a few nanoseconds count (BenchmarkStats).
+	if counter, e := &c.counters[kind], c.engine; counter.skipsClock(bytes) && Op(a.Op) != Avg {
+		before := e.TotalWait()
+		err := e.Do(ctx, a)
+		if counter.addUnclocked(bytes, e.TotalWait()-before); err == nil {
+			return nil
+		}
+		return c.result(err)
+	}
 	t := c.begin(ctx, kind, bytes)
 	var err error
 	if Op(a.Op) == Avg && a.Invalid == nil {

@@ -87,6 +87,7 @@ type counter struct {
 	// unclocked holds the bytes and, below them, the count of the short calls
 	// since the last sample. One word takes one atomic operation.
 	unclocked atomic.Uint64
+	waited    atomic.Int64 // by all calls that were not clocked
 	sampling  atomic.Bool
 
 	mu      sync.Mutex
@@ -106,8 +107,7 @@ var epoch = time.Now()
 
 // begin starts the timing of a call, which end or count must finish.
 func (w *world) begin(ctx context.Context, kind callKind, bytes int) timing {
-	c := &w.counters[kind]
-	if bytes <= shortBytes && c.sampling.Load() && c.unclocked.Load()%(1<<countBits) < sampleEvery-1 && !trace.IsEnabled() {
+	if w.counters[kind].skipsClock(bytes) {
 		return timing{waited: w.engine.TotalWait()}
 	}
 	return w.beginClocked(ctx, kind)
@@ -137,20 +137,10 @@ func (w *world) end(t timing, kind callKind, bytes int, err error) error {
 
 // count adds a call to its counter. A short one, if clocked, is a sample of those that are not.
 func (w *world) count(t timing, kind callKind, bytes int, waited time.Duration, short bool, err error) {
-	if t.start != 0 {
-		w.countClocked(t, kind, bytes, waited, short, err)
+	if t.start == 0 {
+		w.counters[kind].addUnclocked(bytes, waited)
 		return
 	}
-	c := &w.counters[kind]
-	c.unclocked.Add(uint64(bytes)<<countBits | 1)
-	if waited != 0 {
-		c.mu.Lock()
-		c.total.Time += waited
-		c.mu.Unlock()
-	}
-}
-
-func (w *world) countClocked(t timing, kind callKind, bytes int, waited time.Duration, short bool, err error) {
 	duration := time.Since(epoch) - t.start
 	if t.region != nil {
 		t.region.End()
@@ -175,10 +165,21 @@ func (w *world) countClocked(t timing, kind callKind, bytes int, waited time.Dur
 	}
 }
 
+func (c *counter) skipsClock(bytes int) bool {
+	return bytes <= shortBytes && c.sampling.Load() && uint16(c.unclocked.Load()) < sampleEvery-1 && !trace.IsEnabled()
+}
+
+func (c *counter) addUnclocked(bytes int, waited time.Duration) {
+	c.unclocked.Add(uint64(bytes)<<countBits | 1)
+	if waited != 0 {
+		c.waited.Add(int64(waited))
+	}
+}
+
 // withUnclocked returns the total with a value of c.unclocked added. The shorter
 // of two samples stands for those calls, so that one preemption is not multiplied.
 func (c *counter) withUnclocked(unclocked uint64) CallStats {
-	total, count := c.total, int64(unclocked%(1<<countBits))
+	total, count := c.total, int64(uint16(unclocked))
 	total.Count += count
 	total.Bytes += int64(unclocked >> countBits)
 	total.Time += time.Duration(count) * min(c.latest[0], c.latest[1])
@@ -188,5 +189,7 @@ func (c *counter) withUnclocked(unclocked uint64) CallStats {
 func (c *counter) read() CallStats {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.withUnclocked(c.unclocked.Load())
+	total := c.withUnclocked(c.unclocked.Load())
+	total.Time += time.Duration(c.waited.Load())
+	return total
 }
