@@ -21,7 +21,7 @@ type particle struct {
 // moveEveryWay passes elements that value makes through each even call that only moves data.
 func moveEveryWay[T comparable](t *testing.T, w world, value func(rank, i int) T) {
 	t.Helper()
-	for _, n := range []int{1, 211} {
+	for _, n := range []int{1, 1 + 2000/max(int(unsafe.Sizeof(value(0, 0))), 1)} {
 		w.must(t, func(c *collective.Comm) error {
 			ctx, rank, size := t.Context(), c.Rank(), c.Size()
 			part := func(rank, index int) (values []T) {

@@ -222,6 +222,9 @@ func TestRanksThatDisagreeOnACount(t *testing.T) {
 				"empty":  func(counts [][]int) { counts[0][0], counts[0][2] = 0, 0 },
 				"moved":  func(counts [][]int) { counts[0][0], counts[0][2] = n+1, n-1 },
 			} {
+				if testing.Short() && name != "moved" {
+					continue
+				}
 				t.Run(fmt.Sprint(kind, "/", n, "/", name), func(t *testing.T) {
 					onEveryTransport(t, func(t *testing.T, w world) {
 						ctx, others, last := patient(t), evenCall(kind, 3, n), evenCall(kind, 3, n)
