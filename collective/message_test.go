@@ -138,16 +138,16 @@ func TestMessagesFromManyGoroutinesDuringCollectives(t *testing.T) {
 
 func TestReceiveFromAnyStarvesNoSender(t *testing.T) {
 	w := newWorld(t, "aaa")
-	for range 50 {
-		mustSend(t, w[1], 0, 0, 1)
-		mustSend(t, w[2], 0, 0, 2)
-	}
-	var counts [3]int
-	for range 50 {
-		counts[mustReceive[int](t, w[0], collective.AnyRank, 0).From]++
-	}
-	if min(counts[1], counts[2]) < 10 {
-		t.Errorf("received %v from the ranks", counts)
+	for _, busy := range []int{1, 2, 1} {
+		mustSend(t, w[3-busy], 0, 0, 1)
+		mustSend(t, w[busy], 0, 0, 1)
+		for turns := 0; mustReceive[int](t, w[0], collective.AnyRank, 0).From == busy; turns++ {
+			if mustSend(t, w[busy], 0, 0, 1); turns > 100 {
+				t.Fatalf("rank %d keeps the other's message from being received", busy)
+			}
+			time.Sleep(time.Duration(turns) * time.Millisecond) // in case its stream's goroutine is about to deliver it
+		}
+		mustReceive[int](t, w[0], busy, 0)
 	}
 }
 
