@@ -155,7 +155,7 @@ func (e *examiner) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	e.facts = sync.OnceValue(func() facts { return e.collect(ctx, planErr, interfaceErr) })
+	e.facts = sync.OnceValue(func() facts { return e.collectInTime(ctx, planErr, interfaceErr) })
 	go e.facts()
 	e.agent, err = agent.Start(agent.Config{
 		Info: e.info, Host: hostName(e.Environ, e.info.Launcher), Nodes: nodesOf(e.info, e.Environ),

@@ -38,6 +38,22 @@ type facts struct {
 	CannotJoin bool
 }
 
+// collectInTime is collect for a host on which even a read may hang, as of a home directory.
+func (e *examiner) collectInTime(ctx context.Context, planErr, interfaceErr error) facts {
+	f, err := before(ctx, e.factsBy().Add(e.margin), func(ctx context.Context) (facts, error) {
+		return e.collect(ctx, planErr, interfaceErr), nil
+	})
+	if err != nil {
+		f = facts{
+			Rank: e.info.Rank, Host: hostName(e.Environ, e.info.Launcher), Node: e.info.NodeRank,
+			Limits: Limits{OpenFiles: node.Unlimited}, CPUs: readCPUShare(), Versions: map[string]string{},
+		}
+		f.Hardware.Problems = []node.Problem{{Problem: newProblem(Error,
+			"look for a hung mount with dmesg, or raise --time-limit", "the host's files could not be read in time")}}
+	}
+	return f
+}
+
 // collect returns this rank's facts, with no secret in them.
 func (e *examiner) collect(ctx context.Context, planErr, interfaceErr error) facts {
 	ctx, cancel := context.WithDeadline(ctx, e.factsBy())
