@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/clusterenv/sdk/detectors"
 	"github.com/clusterenv/sdk/internal/cli/doctor/node"
@@ -257,7 +258,7 @@ func (r *Report) conclude(strict bool, redactor *secret.Redactor) {
 	r.OK, r.JobID = true, redactor.Text(r.JobID)
 	for i := range r.Findings {
 		f := &r.Findings[i]
-		f.Text, f.Remedy = redactor.Text(f.Text), redactor.Text(f.Remedy)
+		f.Text, f.Remedy = strings.ReplaceAll(redactor.Text(f.Text), "\n", "; "), redactor.Text(f.Remedy)
 		f.Ranks = slices.Compact(slices.Sorted(slices.Values(f.Ranks)))
 		if f.Ranks == nil {
 			f.Ranks = []int{}

@@ -140,7 +140,7 @@ func (r *Report) writeFindings(p *page) {
 }
 
 // inTurn orders the findings of each severity so that sections take turns, and
-// many of one kind cannot crowd out the others.
+// many of one kind cannot displace the others.
 func (r *Report) inTurn() []Finding {
 	type queued struct {
 		Finding

@@ -35,7 +35,7 @@ type Part struct {
 // A Problem is a fault of this host.
 type Problem struct {
 	problem.Problem
-	// MayBeIntended marks what is no fault if most hosts of a job have it, such
+	// MayBeIntended is set for what is no fault if most hosts of a job have it, such
 	// as a port with no cable.
 	MayBeIntended bool
 }

@@ -36,7 +36,7 @@ var errorCounters = map[string]float64{
 // may lack or refuse any of them.
 type port struct {
 	name, dir, cardDir string
-	layer, board       string // ports that agree on both are siblings
+	layer, model       string // ports that agree on both are siblings
 	state, physical    string // empty if unreadable
 	gbps               float64
 }
@@ -62,7 +62,7 @@ func readPorts(root string) (ports []port, err error) {
 			}
 			ports = append(ports, port{
 				name: card.Name() + ":" + number.Name(), dir: dir, cardDir: cardDir,
-				layer: ReadText(dir, "link_layer"), board: ReadText(cardDir, "board_id"),
+				layer: ReadText(dir, "link_layer"), model: ReadText(cardDir, "board_id"),
 				state: named("state"), physical: named("phys_state"), gbps: leadingNumber(dir, "rate"),
 			})
 		}
@@ -111,7 +111,7 @@ func (r *Result) checkPort(p port, all []port) {
 	down := 0
 	for _, other := range all {
 		switch {
-		case other.layer != p.layer || other.board != p.board:
+		case other.layer != p.layer || other.model != p.model:
 		case other.active():
 			rates = append(rates, other.gbps)
 		default:
