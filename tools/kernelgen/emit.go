@@ -54,7 +54,7 @@ func inRegister(v operand.Op) vector {
 	return r
 }
 
-// repeat64 returns a vector with bits in every 64-bit lane.
+// repeat64 returns a vector with bits in every 64-bit element.
 func repeat64(bits uint64) vector {
 	scalar, v := asm.GP64(), asm.YMM()
 	asm.MOVQ(operand.U64(bits), scalar)
@@ -63,5 +63,5 @@ func repeat64(bits uint64) vector {
 	return v
 }
 
-// repeat32 returns a vector with bits in every 32-bit lane.
+// repeat32 returns a vector with bits in every 32-bit element.
 func repeat32(bits uint32) vector { return repeat64(uint64(bits)<<32 | uint64(bits)) }

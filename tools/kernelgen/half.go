@@ -80,7 +80,7 @@ func bfloat16Layout() layout {
 	}
 }
 
-// bfloat16Rounding returns what rounds each lane to its high half, ties to even.
+// bfloat16Rounding returns what rounds each element to its high half, ties to even.
 func bfloat16Rounding() func(vector) vector {
 	one, belowHalf := repeat32(1), repeat32(0x7fff)
 	return func(v vector) vector {

@@ -39,7 +39,7 @@ func TestNarrowAtEveryBoundary(t *testing.T) {
 				}
 			}
 		}
-		for _, bits := range landmarks(Float32) {
+		for _, bits := range edgeValues(Float32) {
 			src = slices.Insert(src, 0, math.Float32frombits(uint32(bits)))
 		}
 		fast, portable := make([]uint16, len(src)), make([]uint16, len(src))

@@ -115,14 +115,14 @@ func divisorsFor(r *Reducer, divisors ...int) []int {
 	return append(divisors, 1)
 }
 
-func TestEveryPairOfLandmarks(t *testing.T) {
+func TestEveryPairOfEdgeValues(t *testing.T) {
 	forEachReducer(t, func(t *testing.T, r *Reducer, _ *rand.Rand) {
-		marks := landmarks(r.typ)
-		n := len(marks)*len(marks) + 32 // so that each pair is in a whole vector
+		edges := edgeValues(r.typ)
+		n := len(edges)*len(edges) + 32 // so that each pair is in a whole vector
 		a, b := make([]byte, n*r.typ.Size()), make([]byte, n*r.typ.Size())
 		for i := range n {
-			setElement(r.typ, a, i, marks[i%len(marks)])
-			setElement(r.typ, b, i, marks[i/len(marks)%len(marks)])
+			setElement(r.typ, a, i, edges[i%len(edges)])
+			setElement(r.typ, b, i, edges[i/len(edges)%len(edges)])
 		}
 		for _, srcs := range [][][]byte{{a}, {a, b}, {a, b, b}, {b, a, b}} {
 			for _, divisor := range divisorsFor(r, max(len(srcs), 2), 3, 7, 127, 128, 255, 256, 1000, 1<<24+1, math.MaxInt32) {

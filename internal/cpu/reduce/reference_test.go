@@ -165,8 +165,8 @@ func reference(t Type, op Op, srcs [][]byte, divisor int) []byte {
 	return dst
 }
 
-// landmarks returns the values of t at which kernels go wrong.
-func landmarks(t Type) []uint64 {
+// edgeValues returns the values of t at which kernels go wrong.
+func edgeValues(t Type) []uint64 {
 	sign := uint64(1) << (8*t.Size() - 1)
 	if !isFloat(t) {
 		half := uint64(1) << (4 * t.Size())
@@ -187,15 +187,15 @@ func landmarks(t Type) []uint64 {
 	return all
 }
 
-// randomElements mixes landmarks, arbitrary bits, and ordinary values, which
+// randomElements mixes edge values, arbitrary bits, and ordinary values, which
 // are the majority so that a result of many inputs is not always a NaN or zero.
 func randomElements(rng *rand.Rand, t Type, n, sources int) []byte {
-	b, marks := make([]byte, n*t.Size()), landmarks(t)
+	b, edges := make([]byte, n*t.Size()), edgeValues(t)
 	for i := range n {
 		bits := rng.Uint64()
 		switch kind := rng.IntN(2 + 2*sources); {
 		case kind == 0:
-			bits = marks[rng.IntN(len(marks))]
+			bits = edges[rng.IntN(len(edges))]
 		case kind == 1:
 		case isFloat(t):
 			bits = floatBits(t, 2*rng.NormFloat64())

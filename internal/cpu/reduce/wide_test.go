@@ -64,12 +64,12 @@ func checkMean(t *testing.T, typ Type, got []byte, srcs [][]byte) {
 func TestMeansAgainstExactArithmetic(t *testing.T) {
 	for typ := range Opaque {
 		rng := rand.New(rand.NewPCG(2, uint64(typ)))
-		marks := landmarks(typ)
+		edges := edgeValues(typ)
 		for _, count := range []int{2, 3, 7, 16} {
 			srcs := randomSources(rng, typ, count, 600)
 			for _, src := range srcs {
 				for i := range 200 {
-					setElement(typ, src, i, marks[rng.IntN(len(marks))])
+					setElement(typ, src, i, edges[rng.IntN(len(edges))])
 				}
 			}
 			oneStep := make([]byte, len(srcs[0]))
@@ -82,7 +82,7 @@ func TestMeansAgainstExactArithmetic(t *testing.T) {
 
 func TestMeanOfEqualExtremesIsThatValue(t *testing.T) {
 	for typ := range Opaque {
-		extremes := landmarks(typ)
+		extremes := edgeValues(typ)
 		if isFloat(typ) {
 			sign := uint64(1) << (8*typ.Size() - 1)
 			largest := sign - 1<<fractionBits(typ) - 1
@@ -107,7 +107,7 @@ func TestMeanOfEqualExtremesIsThatValue(t *testing.T) {
 func TestSumFits(t *testing.T) {
 	for typ := range Opaque {
 		width := 8 * typ.Size()
-		values := landmarks(typ)
+		values := edgeValues(typ)
 		for shift := range width { // every leading bit, of both signs
 			ones := uint64(math.MaxUint64) >> (64 - width) >> shift
 			values = append(values, ones, ^ones, ones>>1|1<<(width-1))
@@ -135,7 +135,7 @@ func TestSumFits(t *testing.T) {
 
 func TestFinite(t *testing.T) {
 	for _, typ := range []Type{Float16, BFloat16, Float32, Float64} {
-		for i, bits := range landmarks(typ) {
+		for i, bits := range edgeValues(typ) {
 			src := make([]byte, 38*typ.Size())
 			setElement(typ, src, i, bits)
 			if v := floatValue(typ, bits); Finite(typ, src) == math.IsNaN(v*0) {
