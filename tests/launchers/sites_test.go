@@ -43,6 +43,8 @@ func TestSites(t *testing.T) {
 				`./submit -w node10,node11 -N2 -n2 --wrap 'srun $CLUSTERENV exec ./show'`, "0/2@node10,gpu=,id=,nodes=2 1/2@node10,gpu=,id=,nodes=2"},
 			script{"with other devices", `srun -w node9 -n2 $CLUSTERENV exec -- ./submit -w node10 -n2 --wrap 'CUDA_VISIBLE_DEVICES=0,1 srun $CLUSTERENV exec ./show'`,
 				"0/2@node10,gpu=0,id=,nodes= 1/2@node10,gpu=1,id=,nodes="},
+			script{"with the same flag again", `srun -w node10 -n1 $CLUSTERENV exec --coordinator node9-v4 -- ./submit -w node9 -n1 --wrap 'srun $CLUSTERENV exec --coordinator node9-v4 ./show'`,
+				"0/1@node9-v4,gpu=,id=,nodes="},
 			script{"with no srun", `srun -w node9,node10 -n2 -N2 $CLUSTERENV exec -- ./submit -w node11 -n1 --wrap '$CLUSTERENV exec ./show'`, "0/1@127.0.0.1,gpu=,id=,nodes=1"},
 		)
 	})
