@@ -139,18 +139,10 @@ func canStopNCCL(name string) bool { return name == netVar || name == ifnameVar 
 // vet passes over a vendor's setting that would break NCCL here, or would load
 // code that others can write.
 func (m *machine) vet(s *Setting) {
+	m.dropUntrusted(s, m.CheckTrusted)
 	switch {
-	case isPathList(s.Name):
-		s.Value = strings.Join(where(splitPath(s.Value), func(dir string) bool { return m.trusts(s.Name, dir) }), ":")
-	case strings.HasSuffix(s.Name, "_PLUGIN") || strings.HasSuffix(s.Name, "_LIB"):
-		for file := range strings.SplitSeq(s.Value, ",") {
-			if strings.Contains(file, "/") && !m.trusts(s.Name, file) {
-				s.PassedOver = "another user could replace that file"
-			}
-		}
-		if s.Name == pluginVar && m.fabric.network == "" && m.forcesPlugin() {
-			s.PassedOver = m.chosen[netVar].origin + " asks for a plugin's network"
-		}
+	case s.Name == pluginVar && m.fabric.network == "" && m.forcesPlugin():
+		s.PassedOver = m.chosen[netVar].origin + " asks for a plugin's network"
 	case s.Name == ifnameVar && len(m.selectInterfaces(s.Value)) == 0:
 		s.PassedOver = "it would leave NCCL no interface on this machine"
 	case s.Name == hcaVar:
@@ -165,18 +157,6 @@ func (m *machine) vet(s *Setting) {
 			s.PassedOver = "no card has an address at that index"
 		}
 	}
-}
-
-// trusts reports whether the plan may put a file or directory of code in variable.
-func (m *machine) trusts(variable, name string) bool {
-	if variable == libraryPath && hasDir(splitPath(m.env[libraryPath]), name) {
-		return true // it is there already
-	}
-	err := m.CheckTrusted(name)
-	if err != nil {
-		m.warnf("%s is left out of %s, since %v", name, variable, err)
-	}
-	return err == nil
 }
 
 // whyNotCards says why a vendor's list of cards is not for this machine, or

@@ -24,6 +24,7 @@ func makePlan(m *machine) Plan {
 			fromUser = append(fromUser, p.settings(i)...)
 		}
 	}
+	m.dropUntrustedOwn(fromUser)
 	if file := m.env[vocabulary.ConfigVar]; file != "" && !m.hasProfiles {
 		m.warnf("%s names %s, but this plan was made without it; pass the options from config.Load to NewPlan",
 			vocabulary.ConfigVar, file)

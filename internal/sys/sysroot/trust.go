@@ -20,11 +20,11 @@ import (
 func (r Root) CheckTrusted(name string) error {
 	// The loader also searches subdirectories, such as glibc-hwcaps/x86-64-v3.
 	const subdirectories = 2
-	return r.checkTree(name, subdirectories)
+	return r.checkTree(name, subdirectories, false)
 }
 
-func (r Root) checkTree(name string, depth int) error {
-	if err := r.checkPath(name, false); err != nil || depth < 0 {
+func (r Root) checkTree(name string, depth int, allowHarmlessGroup bool) error {
+	if err := r.checkPath(name, allowHarmlessGroup); err != nil || depth < 0 {
 		return err
 	}
 	for _, entry := range r.List(name) {
@@ -33,17 +33,21 @@ func (r Root) checkTree(name string, depth int) error {
 		if isData := err == nil && stat.Mode()&0o111 == 0 && !strings.Contains(entry, ".so"); isData {
 			continue
 		}
-		if err := r.checkTree(file, depth-1); err != nil {
+		if err := r.checkTree(file, depth-1, allowHarmlessGroup); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// CheckOwn is CheckTrusted for one file of the user's own environment, which conda or a
+// CheckOwn is CheckTrusted for a part of the user's own environment, which conda or a
 // umask of 002 leaves writable by its group. That is allowed where it lets in nobody else:
 // the group is root's or the user's private one, or a directory above is closed to others.
-func (r Root) CheckOwn(name string) error { return r.checkPath(name, true) }
+//
+// Such a directory may hold all of Python, so of its subdirectories only the loader's is read.
+func (r Root) CheckOwn(name string) error {
+	return cmp.Or(r.checkTree(name, 0, true), r.checkTree(name+"/glibc-hwcaps", 1, true))
+}
 
 func (r Root) checkPath(name string, allowHarmlessGroup bool) error {
 	if !path.IsAbs(name) {
@@ -64,7 +68,7 @@ func (r Root) checkPath(name string, allowHarmlessGroup bool) error {
 			closed = ""
 		}
 		others := fs.FileMode(0o022)
-		if allowHarmlessGroup && (closed != "" || group == 0 || isPrivateGroup(group)) {
+		if allowHarmlessGroup && stat.Mode()&0o020 != 0 && (closed != "" || group == 0 || isPrivateGroup(group)) {
 			others = 0o002
 		}
 		if closed == "" && stat.IsDir() && stat.Mode()&0o011 == 0 {
