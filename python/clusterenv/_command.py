@@ -19,8 +19,8 @@ class Error(RuntimeError):
 def find() -> str:
     """Return the command that was installed with this package, which need not be on the PATH."""
     site = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    # PREFIX/lib/python3.N/site-packages, or the directory of pip's --target.
-    for prefix in (os.path.join(site, "..", "..", ".."), site):
+    # The directory of pip's --target, or else PREFIX/lib/python3.N/site-packages.
+    for prefix in (site, os.path.join(site, "..", "..", "..")):
         command = os.path.normpath(os.path.join(prefix, "bin", "clusterenv"))
         if os.path.isfile(command):
             return command
