@@ -3,13 +3,12 @@ package auth
 import (
 	"cmp"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/netip"
-	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -21,6 +20,7 @@ const (
 	// Open MPI 4 gives every rank of a job the same 128 random bits.
 	openMPIKeyVar = "OMPI_MCA_orte_precondition_transports"
 	inPodVar      = "KUBERNETES_SERVICE_HOST"
+	slurmStepVar  = "SLURM_STEP_ID"
 )
 
 // A Job is what the choice of a proof depends on. All of it comes from the
@@ -51,11 +51,16 @@ func Choose(job Job) (*Proof, error) {
 		return proof, nil
 	}
 	secret, err := job.keyFile()
-	if err != nil {
-		return nil, fmt.Errorf("the ranks cannot prove to each other that they belong to the job: the launcher (%s) gives no proof, and %w; %s, such as the output of openssl rand -hex 32",
-			cmp.Or(job.Launcher, "none"), err, setSecret)
+	if err == nil {
+		return shared(byKeyFile, secret), nil
 	}
-	return shared(byKeyFile, secret), nil
+	if job.Getenv(slurmStepVar) != "" { // as where each host has a step of its own
+		if proof := job.mungeProof(); proof != nil {
+			return proof, nil
+		}
+	}
+	return nil, fmt.Errorf("the ranks cannot prove to each other that they belong to the job: the launcher (%s) gives no proof, and %w; %s, such as the output of openssl rand -hex 32",
+		cmp.Or(job.Launcher, "none"), err, setSecret)
 }
 
 func (j Job) onLoopback() bool {
@@ -88,13 +93,20 @@ func (j Job) launcherProof() *Proof {
 	if proof := jobKeyProof(j.Getenv(settings.JobKeyVar), j.openMPIKey()); proof != nil {
 		return proof
 	}
-	if j.Getenv("SLURM_STEP_ID") != "" {
+	if j.withinOneStep() {
 		return j.mungeProof()
 	}
 	if peers := j.outerPeers(); peers != nil && private {
 		return distributed(byPeerList, newPeerList(peers))
 	}
 	return nil
+}
+
+// withinOneStep reports whether a Slurm step spans the job. If it does not, other ranks may be
+// in none: they came by ssh or from the batch script, as do those on the host of Open MPI's mpirun.
+func (j Job) withinOneStep() bool {
+	nodes, _ := strconv.Atoi(j.Getenv("SLURM_STEP_NUM_NODES"))
+	return j.Getenv(slurmStepVar) != "" && nodes >= max(2, j.Nodes) && j.Getenv("OMPI_COMM_WORLD_SIZE") == ""
 }
 
 func jobKeyProof(keys ...string) *Proof {
@@ -126,40 +138,6 @@ func (j Job) mungeProof() *Proof {
 	return distributed(byMUNGE, user)
 }
 
-// platformPeers returns the job's hosts if its launcher is a platform that keeps them on a private network, or else nil.
-func platformPeers(launcher string, nodeAddrs [][]string) []string {
-	if len(nodeAddrs) < 2 || !slices.Contains([]string{"modal", "sagemaker", "kubernetes", "vertex", "skypilot"}, launcher) {
-		return nil
-	}
-	return slices.Concat(nodeAddrs...)
-}
-
-// outerPeers returns the hosts of a platform on which detection did not list them.
-func (j Job) outerPeers() (hosts []string) {
-	if list := j.Getenv(settings.PeersVar); list != "" {
-		return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
-	}
-	if json.Unmarshal([]byte(j.Getenv("SM_HOSTS")), &hosts) == nil && len(hosts) > 1 {
-		return hosts
-	}
-	if j.Getenv(inPodVar) == "" {
-		return nil
-	}
-	count := j.Nodes
-	if count < 1 {
-		count = j.Size
-	}
-	for _, name := range append(slices.Clone(j.Coordinator), j.Getenv("MASTER_ADDR"), j.Getenv("PET_MASTER_ADDR")) {
-		if strings.EqualFold(name, "localhost") { // as older operators tell the first pod
-			name, _ = os.Hostname()
-		}
-		if hosts = podNames(name, count, j.Getenv); hosts != nil {
-			return hosts
-		}
-	}
-	return nil
-}
-
 func (j Job) keyFile() (string, error) {
 	path, err := keyFilePath(j.Getenv("HOME"))
 	if err != nil {
@@ -180,7 +158,8 @@ func (j Job) hasOwnHomes() bool {
 	if j.Getenv("SLURM_JOB_ID") != "" { // Slurm in pods shares homes as it does elsewhere
 		return false
 	}
-	return slices.Contains([]string{"awsbatch", "azureml"}, j.Launcher) || j.Getenv(inPodVar) != "" || j.Getenv("MODAL_TASK_ID") != ""
+	signs := []string{inPodVar, "MODAL_TASK_ID", "AWS_BATCH_JOB_NUM_NODES", "AZUREML_RUN_ID"}
+	return j.Launcher == "awsbatch" || j.Launcher == "azureml" || slices.ContainsFunc(signs, func(name string) bool { return j.Getenv(name) != "" })
 }
 
 // handed is the key that rank 0 has handed over through MPI or its launcher, of which a process has only one.

@@ -40,6 +40,7 @@ func TestChoose(t *testing.T) {
 	slurmsOwn := "SLURM_CONF=" + writeFile(t, dir+"/b.conf", "AuthType=auth/slurm\nInclude auth.conf\n", 0o644)
 	noSocket := "SLURM_CONF=" + writeFile(t, dir+"/c.conf", "AuthInfo=socket="+dir+"/absent\n", 0o644)
 	const pod, ompi4 = inPodVar + "=api", openMPIKeyVar + "=1-2 OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE="
+	const step = " SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES="
 	oneHost := byKeyFile
 	if canFindOwner {
 		oneHost = byUser
@@ -63,8 +64,12 @@ func TestChoose(t *testing.T) {
 		{"run", "a", 2, "CLUSTERENV_JOB_KEY=k", false, byJobKey},
 		{"torchrun", "a", 2, ompi4 + "1", false, byJobKey},
 		{"torchrun", "a", 2, ompi4 + "2", false, byKeyFile}, // an mpirun for each host
-		{"torchrun", "a", 2, withMUNGE + " SLURM_STEP_ID=0", false, byMUNGE},
-		{"torchrun", "a", 2, withMUNGE + " SLURM_JOB_ID=1", false, byKeyFile}, // the others may have come by ssh
+		{"torchrun", "a", 2, withMUNGE + step + "2", false, byMUNGE},
+		{"torchrun", "a", 2, withMUNGE + step + "1", false, byKeyFile}, // the other may be the batch script's
+		{"torchrun", "a", 3, withMUNGE + step + "2", false, byKeyFile},
+		{"torchrun", "a", 2, withMUNGE + step + "1 HOME=/proc/nohome", false, byMUNGE},
+		{"env", "a", 0, withMUNGE + step + "2 OMPI_COMM_WORLD_SIZE=3", false, byKeyFile}, // the step of mpirun's daemons
+		{"torchrun", "a", 2, withMUNGE + " SLURM_JOB_ID=1", false, byKeyFile},            // the others may have come by ssh
 		{"torchrun", "a", 2, `SM_HOSTS=["a","b"]`, false, byPeerList},
 		{"torchrun", "job-0.svc", 2, pod, false, byPeerList},
 		{"torchrun", "job-0.svc", 2, "", false, byKeyFile},
@@ -74,6 +79,8 @@ func TestChoose(t *testing.T) {
 		{"kubernetes", "a", 2, "CLUSTERENV_PEERS=a,b", true, byKeyFile},
 		{"kubernetes", "192.0.2.1", 2, pod, false, 0},
 		{"awsbatch", "a", 2, "", false, 0},
+		{"torchrun", "a", 2, "AWS_BATCH_JOB_NUM_NODES=2", false, 0},
+		{"torchrun", "a", 2, "AZUREML_RUN_ID=r", false, 0},
 		{"env", "a", 2, "HOME=/proc/nohome", false, 0},
 	} {
 		job := jobOf(t, c.launcher, c.coordinator, c.nodes, strings.Fields("HOME="+t.TempDir()+" "+c.env)...)
@@ -87,6 +94,28 @@ func TestChoose(t *testing.T) {
 	}
 }
 
+func TestPeersAroundTorchrun(t *testing.T) {
+	const pod, spec = inPodVar + "=api", `CLUSTER_SPEC={"cluster":{"workerpool0":["p0-0:2222"],"workerpool1":["p1-0:2222"]}}`
+	for _, c := range []struct {
+		coordinator string
+		env         []string
+		want        string
+	}{
+		{"a", []string{"SKYPILOT_NODE_IPS=192.0.2.1\n192.0.2.2\n"}, "192.0.2.1 192.0.2.2"},
+		{"a", []string{"SKYPILOT_NODE_IPS=192.0.2.1"}, ""},
+		{"p0-0", []string{pod, spec, "CLOUD_ML_JOB_ID=1"}, "p0-0 p1-0"},
+		{"p0-0", []string{spec}, ""},
+		{"a", []string{`CLUSTERENV_MODAL_CLUSTER={"container_ips":["fd00::a","fd00::b"]}`}, "fd00::a fd00::b"},
+		{"a", []string{`SM_HOSTS=["a","b",3]`}, ""},
+		{"j-worker-1", []string{pod, "PET_NNODES=1:3", "PET_RDZV_ENDPOINT=j-worker-0:23456"}, "j-worker-0 j-worker-1 j-worker-2"},
+	} {
+		got := jobOf(t, "torchrun", c.coordinator, 2, c.env...).outerPeers()
+		if slices.Sort(got); !slices.Equal(got, strings.Fields(c.want)) {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
 func TestPodNames(t *testing.T) {
 	for _, c := range []struct{ coordinator, env, want string }{
 		{"j-0.s", "", "j-0.s j-1.s j-2.s j-3.s"},
@@ -94,6 +123,7 @@ func TestPodNames(t *testing.T) {
 		{"j-r-0-0.j", "", "j-r-0-0.j j-r-0-1.j j-r-0-2.j j-r-0-3.j"},
 		{"j-r-0-0.j", "JOBSET_REPLICAS=2", "j-r-0-0.j j-r-1-0.j j-r-0-1.j j-r-1-1.j"},
 		{"l-3.l.ns", "LWS_LEADER_ADDRESS=l-3.l.ns", "l-3.l.ns l-3-1.l.ns l-3-2.l.ns l-3-3.l.ns"},
+		{"l-0.l.ns.svc", "LWS_LEADER_ADDRESS=l-0.l.ns", "l-0.l.ns.svc l-0-1.l.ns.svc l-0-2.l.ns.svc l-0-3.l.ns.svc"},
 		{"service", "", ""},
 		{"", "", ""},
 	} {

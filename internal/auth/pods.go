@@ -15,7 +15,7 @@ func podNames(coordinator string, count int, getenv func(string) string) []strin
 	add := func(format string, args ...any) { names = append(names, fmt.Sprintf(format, args...)+domain) }
 
 	jobs, _ := strconv.Atoi(getenv("JOBSET_REPLICAS"))
-	if coordinator != "" && getenv("LWS_LEADER_ADDRESS") == coordinator { // LEADER-1, LEADER-2
+	if label != "" && firstLabel(getenv("LWS_LEADER_ADDRESS")) == label { // LEADER-1, LEADER-2
 		for i := 1; i < count; i++ {
 			add("%s-%d", label, i)
 		}

@@ -119,6 +119,9 @@ func testNoSetting(t *testing.T, c *cluster) {
 	}
 	const sageMaker = `on_both "SM_HOSTS='[\"node9\",\"node10\"]' SM_CURRENT_HOST=\$(hostname) TRAINING_JOB_NAME=\$PWD $NOHOME `
 	for name, script := range map[string]string{
+		"by hand on skypilot": `on_both "$BY_HAND SKYPILOT_NODE_IPS=node9,node10 CLUSTERENV_LAUNCHER=env $NOHOME $PROGRAM"`,
+		"one rank in a slurm step": `rank="$BY_HAND CLUSTERENV_LAUNCHER=env $PROGRAM"
+			srun -N1 -n1 -w node10 --overlap sh -c "I=1; $rank" & $RSH node9 "cd $PWD; I=0; $rank" && wait $!`,
 		"sagemaker":           sageMaker + `$PROGRAM"`,
 		"sagemaker with exec": sageMaker + `$CLUSTERENV exec -- env -u SM_HOSTS -u SM_CURRENT_HOST $PROGRAM"`,
 	} {
