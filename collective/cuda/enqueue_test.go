@@ -126,7 +126,7 @@ func TestLongRunWithoutWait(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it is slow under the race detector")
 	}
-	each(t, []job{{backend: cuda.Ring, hosts: "00"}, {backend: cuda.NCCL, hosts: "00"}}, func(r *rank) {
+	each(t, []job{{backend: cuda.Ring, hosts: "00", goroutines: true}, {backend: cuda.NCCL, hosts: "00"}}, func(r *rank) {
 		c, buf := r.join(), alloc[int32](r, 100)
 		r.must(cuda.Broadcast(r.Context(), c, buf.Slice(0, 1), 0)) // NCCL's first call would wait to connect
 		if r.id == 1 {

@@ -1,4 +1,5 @@
-// Package gpucheck gives the bench and doctor commands their GPU parts.
+// Package gpucheck gives the bench and doctor commands their GPU parts. It implements their
+// interfaces, so that neither has to import CUDA.
 package gpucheck
 
 import (
