@@ -22,7 +22,7 @@ type domain struct {
 	inProcess    map[int]bool // by rank
 	needsIPC     bool
 	presence     presence
-	needsMeeting bool // some member's presence is incomplete
+	closesByCall bool // some member's presence is incomplete
 
 	exported  map[*block]struct{}
 	withdrawn []*block // in this call
@@ -188,7 +188,7 @@ func (d *domain) close() error {
 	}
 	byPresence := !d.presence.incomplete
 	gone := d.presence.leave()
-	if d.needsMeeting && d.comm != nil && d.meet() {
+	if d.closesByCall && d.comm != nil && d.allClosed() {
 		return siblings.whenIdle(d.releaseExports)
 	}
 	if !byPresence {
@@ -206,8 +206,8 @@ func (d *domain) close() error {
 	}
 }
 
-// meet reports whether the other members have called it too.
-func (d *domain) meet() bool {
+// allClosed reports whether the other members have called it too.
+func (d *domain) allClosed() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
 	defer cancel()
 	// Not a barrier: a member that failed within a call may have entered one.

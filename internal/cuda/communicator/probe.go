@@ -59,10 +59,10 @@ func (r *ring) findDomains(ctx context.Context, hellos []hello) error {
 	}
 
 	type verdict struct {
-		Problem      string
-		NeedsMeeting bool
+		Problem   string
+		Unwatched bool
 	}
-	v := verdict{NeedsMeeting: r.peers.presence.incomplete}
+	v := verdict{Unwatched: r.peers.presence.incomplete}
 	if problem != nil {
 		v.Problem = problem.Error()
 	}
@@ -70,7 +70,7 @@ func (r *ring) findDomains(ctx context.Context, hellos []hello) error {
 	if err != nil {
 		return err
 	}
-	r.peers.needsMeeting = slices.ContainsFunc(neighbours, func(rank int) bool { return verdicts[rank].NeedsMeeting })
+	r.peers.closesByCall = slices.ContainsFunc(neighbours, func(rank int) bool { return verdicts[rank].Unwatched })
 	failed, broken := ranksWhere(verdicts, func(v verdict) bool { return v.Problem != "" }), map[int]bool{}
 	for _, rank := range failed {
 		broken[hellos[rank].Group] = true

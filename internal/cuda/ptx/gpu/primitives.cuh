@@ -31,5 +31,5 @@ __device__ inline uint32_t increment(uint32_t *p) { return atomicAdd(p, 1); }
 // Waits for the block's threads, and returns whether all passed true.
 __device__ inline bool syncBlock(bool ok) { return __syncthreads_and(ok); }
 
-// Marks each turn of a loop that waits.
+// Called at each turn of a loop that waits.
 __device__ inline void spin() {}

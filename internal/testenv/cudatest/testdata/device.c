@@ -1,7 +1,7 @@
 // The test driver's devices and contexts.
 //
 //   DOUBLE_DEVICES  how many GPUs are visible (1), unless CUDA_VISIBLE_DEVICES is 0
-//   DOUBLE_MIG      how many of them are instances of one board (1)
+//   DOUBLE_MIG      how many of them are instances of one GPU (1)
 //   DOUBLE_HOST     the host that the process pretends to be on (0)
 //   DOUBLE_UUID     a byte of the GPUs' UUIDs, to hide that processes share them
 //   DOUBLE_CONTROL  the file that holds the Control page
