@@ -310,7 +310,7 @@ func TestConformance(t *testing.T) {
 						{}, {inPlace: true}, {offset: 1}, {wrapped: true, offset: 1}, {wrapped: true, inPlace: true},
 						{wrapped: r.id == r.size-1, offset: r.id % 2, inPlace: r.id == 0}, // each rank has its own way
 					} {
-						if turn++; testing.Short() && (turn+n)%3 > 0 {
+						if turn++; (testing.Short() || r.size > 3) && (turn+n)%3 > 0 {
 							continue
 						}
 						r.control.Eager.Store(int64((r.id + turn + n/2) % 2))

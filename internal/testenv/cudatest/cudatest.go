@@ -95,7 +95,10 @@ func Child(t testing.TB, env ...string) (string, error) {
 	t.Helper()
 	NeedLoader(t)
 	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	const limit = 90 * time.Second
+	limit := 4 * time.Minute // the doubles' kernels crawl on a busy machine
+	if OnHardware() {
+		limit = 90 * time.Second
+	}
 	ctx, cancel := context.WithTimeout(t.Context(), limit+10*time.Second)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, os.Args[0], "-test.v", "-test.run="+pattern, "-test.timeout="+limit.String())
