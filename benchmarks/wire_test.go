@@ -23,7 +23,7 @@ var slowLinks = simulator.Machine{
 // the wire, and against the simulator's prediction. The links are so slow that the
 // ratios show the schedule, and not this machine's cores.
 func BenchmarkWire(b *testing.B) {
-	command := lab.Build(b, "./cmd/clusterenv")
+	command := lab.Build(b, "github.com/clusterenv/sdk/cmd/clusterenv")
 	for _, layout := range [][2]int{{4, 2}, {12, 1}, {9, 8}} {
 		hosts, ranks := layout[0], layout[1]
 		b.Run(fmt.Sprintf("%dx%d", hosts, ranks), func(b *testing.B) {

@@ -7,7 +7,7 @@ import (
 	"github.com/clusterenv/sdk/internal/cpu/reduce"
 )
 
-// Package wire has names of its own, so that detection links no kernels.
+// The signatures have names of their own, so that detection links no kernels.
 func TestSignaturesNameTypesAsTheKernelsDo(t *testing.T) {
 	for typ := range reduce.Opaque {
 		if got := wire.Type(typ).String(); got != typ.String() {

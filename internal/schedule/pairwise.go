@@ -40,8 +40,12 @@ func (p *Plan) pairwise() {
 	}
 	p.window = p.window[:0]
 	var retired Range
-	oldest, inFlight, moved := 0, 0, 0
-	for ; p.column < longest && moved < p.tuning.Slice; p.column += p.tuning.Segment {
+	// The links drain at the end of a round, so rounds are long unless what they send must be saved first.
+	oldest, inFlight, moved, most := 0, 0, 0, 16*p.tuning.Slice
+	if p.InPlace && p.Kind == AllToAll {
+		most = p.tuning.Slice
+	}
+	for ; p.column < longest && moved < most; p.column += p.tuning.Segment {
 		for turn := p.turn; turn < end; turn++ {
 			for ; oldest < len(p.window)-1 && inFlight > p.tuning.InFlight/len(p.members); oldest++ {
 				retired, inFlight = p.window[oldest].steps, inFlight-p.window[oldest].bytes
