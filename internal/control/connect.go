@@ -185,13 +185,6 @@ func (w *World) AcceptAny(ctx context.Context, purpose wire.Purpose) (rank int, 
 	return a.rank, a.conn
 }
 
-// TryAccept is Accept without the wait.
-func (w *World) TryAccept(rank int, purpose wire.Purpose) net.Conn {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.arrivals.take(rank, purpose).conn
-}
-
 // serve gives admit the connections to listener that prove to be from this world.
 func (id *identity) serve(listener net.Listener, admit func(net.Conn, wire.Hello), broken func(error)) *socket.Server {
 	s := &socket.Server{

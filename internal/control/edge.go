@@ -63,8 +63,8 @@ type peerSet struct {
 	running sync.WaitGroup
 
 	mu      sync.Mutex
-	changed chan struct{} // if anyone waits, closed when anything under mu changes
-	closed  bool          // this rank has said goodbye
+	awaited []*condition
+	closed  bool // this rank has said goodbye
 	peers   map[int]*peer
 	edges   []*edge
 	dials   map[*dial]bool
@@ -93,31 +93,42 @@ func (s *peerSet) spawn(f func()) {
 	}
 }
 
-func (s *peerSet) notifyLocked() {
-	if s.changed != nil {
-		close(s.changed)
-		s.changed = nil
-	}
+// A condition is what a goroutine waits for.
+type condition struct {
+	ready func() bool
+	met   chan struct{}
 }
 
-// await calls ready, with the lock held, until it is true or ctx ends.
+// notifyLocked wakes those whose condition now holds. To test it here spares them a wake-up for every frame.
+func (s *peerSet) notifyLocked() {
+	s.awaited = slices.DeleteFunc(s.awaited, func(c *condition) bool {
+		ready := c.ready()
+		if ready {
+			close(c.met)
+		}
+		return ready
+	})
+}
+
+// await returns once ready has been true, or ctx ends. Ready is called with the
+// lock held, from any goroutine, and never again once it has been true.
 func (s *peerSet) await(ctx context.Context, ready func() bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for !ready() {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if s.changed == nil {
-			s.changed = make(chan struct{})
-		}
-		changed := s.changed
-		s.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-		s.mu.Lock()
+	if ready() {
+		return nil
+	}
+	c := &condition{ready, make(chan struct{})}
+	s.awaited = append(s.awaited, c)
+	s.mu.Unlock()
+	select {
+	case <-c.met:
+	case <-ctx.Done():
+	}
+	s.mu.Lock()
+	if i := slices.Index(s.awaited, c); i >= 0 {
+		s.awaited = slices.Delete(s.awaited, i, i+1)
+		return ctx.Err()
 	}
 	return nil
 }

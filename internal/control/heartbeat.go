@@ -14,6 +14,8 @@ const (
 	// A heartbeat goes out on every tick only if either end is eager, or there is
 	// news. Otherwise many ranks on one machine would do little else (BenchmarkJoin).
 	ticksPerBeat = 10
+	// formingTicks is how many ticks pass at a time while a world forms.
+	formingTicks = 3
 	// eagerTimeout is the peer timeout below which that would be too seldom.
 	eagerTimeout = 5 * ticksPerBeat * slowestTick
 )
@@ -40,17 +42,25 @@ func (id *identity) pace() (interval time.Duration, limit int) {
 
 func (w *World) keepWatch() {
 	interval, limit := w.pace()
-	for sleep(w.ctx, interval) {
+	for {
+		// Until there is a status to report, wake seldom: on a busy host that slows Join.
+		ticks := 1
+		if w.status.Load() == nil && w.settings.PeerTimeout >= eagerTimeout {
+			ticks = formingTicks
+		}
+		if !sleep(w.ctx, time.Duration(ticks)*interval) {
+			return
+		}
 		w.mu.Lock()
 		for _, e := range w.edges {
-			w.beatLocked(e)
-			if e.silence++; e.silence == limit {
+			e.quiet, e.silence = e.quiet+ticks, e.silence+ticks
+			if w.beatLocked(e); e.silence >= limit && e.silence-ticks < limit {
 				w.running.Go(func() { w.suspect(e.rank, errSilent) })
 				w.notifyLocked()
 			}
 		}
 		for d := range w.dials {
-			if d.ticks++; d.ticks >= limit || w.peerLocked(d.rank).lost {
+			if d.ticks += ticks; d.ticks >= limit || w.peerLocked(d.rank).lost {
 				d.cancel(errSilent)
 			}
 		}
@@ -80,7 +90,6 @@ func (w *World) statusFor(rank int) wire.Status {
 func (w *World) beatLocked(e *edge) {
 	s := w.statusFor(e.rank)
 	s.Eager = s.Eager || w.settings.PeerTimeout < eagerTimeout
-	e.quiet++
 	due := e.quiet >= ticksPerBeat || s.Eager || e.peer.status.Eager || s.Refused.Seq != e.refused
 	if due && len(e.queue) == 0 {
 		e.quiet, e.refused = 0, s.Refused.Seq
