@@ -253,7 +253,11 @@ func TestLongAverages(t *testing.T) {
 
 func averageOf[T collective.Number](t *testing.T, w world, want T, values ...T) {
 	t.Helper()
-	for _, n := range []int{1, 20_003, 270_001} {
+	lengths := []int{1, 20_003, 270_001}
+	if testing.Short() {
+		lengths = lengths[:2]
+	}
+	for _, n := range lengths {
 		w.must(t, func(c *collective.Comm) error {
 			buf := make([]T, n) // one element is enough to need the wide form
 			buf[n-1] = values[c.Rank()]

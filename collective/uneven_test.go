@@ -180,9 +180,9 @@ func checkUneven(t *testing.T, w world, rounds, longest int) {
 }
 
 func TestUnevenConformance(t *testing.T) {
-	rounds := 10
+	rounds, layouts := 10, layouts
 	if testing.Short() {
-		rounds = 2
+		rounds, layouts = 2, []string{"a", "aaa", "abc", "abbbc"}
 	}
 	for _, layout := range layouts {
 		t.Run(layout, func(t *testing.T) { checkUneven(t, newWorld(t, layout, collective.WithTuning(tiny)), rounds, 400) })
@@ -222,7 +222,7 @@ func TestRanksThatDisagreeOnACount(t *testing.T) {
 				"empty":  func(counts [][]int) { counts[0][0], counts[0][2] = 0, 0 },
 				"moved":  func(counts [][]int) { counts[0][0], counts[0][2] = n+1, n-1 },
 			} {
-				if testing.Short() && name != "moved" {
+				if testing.Short() && (name != "moved" || n > 1) {
 					continue
 				}
 				t.Run(fmt.Sprint(kind, "/", n, "/", name), func(t *testing.T) {
