@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -51,7 +52,11 @@ func TestLowFileLimit(t *testing.T) {
 		for limit := 6; limit < 22; limit++ {
 			t.Run(fmt.Sprint(layout, limit), func(t *testing.T) {
 				t.Parallel()
-				j := startAll(t, infos(layout, "127.0.0.1"), "CLUSTERENV_TIMEOUT=3s")
+				timeout := hang / 2
+				if limit < 12 { // the rank may be unable to tell the others, who then wait it out
+					timeout = 3 * time.Second
+				}
+				j := startAll(t, infos(layout, "127.0.0.1"), fmt.Sprint("CLUSTERENV_TIMEOUT=", timeout))
 				limited := j[limit%2 : limit%2+1]
 				limited.do("rlimit", unix.RLIMIT_NOFILE, limit)
 				replies := j.tell("join").hear(hang)
