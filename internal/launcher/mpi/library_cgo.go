@@ -154,9 +154,11 @@ func (lib *library) state() (initialised, finalised bool) {
 
 func (lib *library) initialise() error { return check("MPI_Init", C.mpi_init(&lib.calls)) }
 
+func (lib *library) barrier() error { return check("MPI_Barrier", C.mpi_barrier(&lib.calls)) }
+
 func (lib *library) finalise() error {
 	if lib.calls.family != C.OPEN_MPI {
-		if err := errors.Join(lib.connectAll(), check("MPI_Barrier", C.mpi_barrier(&lib.calls))); err != nil {
+		if err := errors.Join(lib.connectAll(), lib.barrier()); err != nil {
 			return err
 		}
 		time.Sleep(finalisePause)

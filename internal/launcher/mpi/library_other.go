@@ -17,6 +17,7 @@ func open(string, Family) (*library, error) { return nil, errNoLoader }
 
 func (*library) state() (initialised, finalised bool) { return false, false }
 func (*library) initialise() error                    { return errNoLoader }
+func (*library) barrier() error                       { return errNoLoader }
 func (*library) finalise() error                      { return errNoLoader }
 func (*library) version() string                      { return "" }
 func (*library) place() (rank, size int, err error)   { return 0, 0, errNoLoader }

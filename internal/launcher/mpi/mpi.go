@@ -112,6 +112,10 @@ func (lib *library) use(f func(*World) error) error {
 	if w.Rank, w.Size, err = lib.place(); err != nil {
 		return err
 	}
+	// MPICH 5 ends MPI_Init with an all-gather on the world, which can take a faster rank's next one for its own.
+	if err := lib.barrier(); err != nil {
+		return err
+	}
 	return f(w)
 }
 
