@@ -88,14 +88,20 @@ func TestRoundsAreBounded(t *testing.T) {
 	}
 }
 
+func countSteps(p *Plan, s *Shape) (steps int) {
+	for p.Start(s, false, false); p.Next(); {
+		steps += len(p.Steps)
+	}
+	return steps
+}
+
 func TestWarmPlanAllocatesNothing(t *testing.T) {
 	for _, l := range []*Layout{EvenLayout(1, 4), EvenLayout(5, 4)} {
 		p := NewPlan(l, &DefaultTuning, 0)
 		allocations := testing.AllocsPerRun(2, func() {
 			for kind := range Kinds {
 				for _, length := range []int{8, 1 << 20} {
-					for p.Start(&Shape{Kind: kind, Len: length}, false, false); p.Next(); {
-					}
+					countSteps(p, &Shape{Kind: kind, Len: length})
 				}
 			}
 		})
@@ -110,8 +116,7 @@ func BenchmarkPlan(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			p := NewPlan(l, &DefaultTuning, 0)
 			for b.Loop() {
-				for p.Start(&Shape{Len: 4096}, false, false); p.Next(); {
-				}
+				countSteps(p, &Shape{Len: 4096})
 			}
 		})
 	}

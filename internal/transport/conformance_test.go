@@ -119,7 +119,8 @@ func TestNothingWaitsOrAllocates(t *testing.T) {
 	onEveryTransport(t, func(t *testing.T, a, b transport.Conn) {
 		defer a.Close()
 		bufs := [][]byte{make([]byte, 32), make([]byte, 1<<20)}
-		for must(a.Write(bufs)) > 0 { // until it is full
+		for full := false; !full; {
+			full = must(a.Write(bufs)) == 0
 		}
 		var poller transport.Poller
 		allocations := testing.AllocsPerRun(3, func() {

@@ -52,7 +52,10 @@ func (r *rank) resumeAfter(seconds float64) {
 // resume does one thing, if the rank can, and sleeps for as long as that takes.
 func (r *rank) resume() {
 	r.awake = false
-	for !r.step() && r.progress.Done() && r.nextRound() {
+	for !r.step() {
+		if !r.progress.Done() || !r.nextRound() {
+			return
+		}
 	}
 }
 
