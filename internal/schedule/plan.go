@@ -39,12 +39,30 @@ type Plan struct {
 	size, hosts        int
 	radix              int // of the agreement
 
+	position
+	streams bool // Dst is written past the cache
+	bounds  []int
+	window  []unit
+
+	// A program often repeats a call, so the first rounds are kept. The last entry holds any later round.
+	cache        [cachedRounds + 1]cachedRound
+	made, cached int // the rounds of this call so far, and the entries that hold rounds of its shape
+}
+
+// A position is how far a call has been planned.
+type position struct {
 	round        int  // the number of the next
+	turn, column int  // of a direct transfer
 	finished     bool // the last round has been made
-	streams      bool // Dst is written past the cache
-	turn, column int  // how far a direct transfer has come
-	bounds       []int
-	window       []unit
+}
+
+// cachedRounds covers the calls that are short enough for planning to show in their time (BenchmarkPlan).
+const cachedRounds = 4
+
+type cachedRound struct {
+	Round
+	announced Announcements // from which it was made
+	after     position
 }
 
 // NewPlan returns the plan of rank. It keeps l and t.
@@ -62,24 +80,32 @@ func (p *Plan) Member() int { return p.member }
 // Start begins a call, with the algorithm that the cost model prefers. The flags
 // say which of this rank's buffers the others of its host could read in place.
 func (p *Plan) Start(s *Shape, sharedSrc, sharedDst bool) {
-	p.Shape = *s
-	p.begin(p.choose(), sharedSrc, sharedDst)
+	if p.cached == 0 || !p.equal(s) {
+		p.setShape(s)
+		p.Choice = p.choose()
+	}
+	p.begin(sharedSrc, sharedDst)
 }
 
 // StartWith is Start with one of the algorithms from Candidates.
 func (p *Plan) StartWith(s *Shape, c Choice, sharedSrc, sharedDst bool) {
-	p.Shape = *s
-	p.begin(c, sharedSrc, sharedDst)
+	p.setShape(s)
+	p.Choice = c
+	p.begin(sharedSrc, sharedDst)
 }
 
-func (p *Plan) begin(c Choice, sharedSrc, sharedDst bool) {
-	p.Choice, p.round, p.turn, p.column, p.finished = c, 0, 0, 0, false
-	p.streams = false
+func (p *Plan) setShape(s *Shape) {
+	src, dst := append(p.SrcOffsets[:0], s.SrcOffsets...), append(p.DstOffsets[:0], s.DstOffsets...)
+	p.Shape, p.cached, p.streams = *s, 0, false
+	p.SrcOffsets, p.DstOffsets = src, dst
 	if p.HasDst(p.rank) && !p.InPlace {
 		last := p.DstFor(p.size - 1)
 		p.streams = last.Off+last.Len >= p.tuning.Stream
 	}
+}
 
+func (p *Plan) begin(sharedSrc, sharedDst bool) {
+	p.position, p.made = position{}, 0
 	own := uint64(1) << p.member
 	p.Announced = Announcements{Longest: p.Longest(p.rank, p.size)}
 	switch {
@@ -89,7 +115,7 @@ func (p *Plan) begin(c Choice, sharedSrc, sharedDst bool) {
 	default:
 		p.Announced.CopySrc = own
 	}
-	if sharedDst && c.Algorithm == Shares {
+	if sharedDst && p.Algorithm == Shares {
 		p.Announced.ExportDst = own
 	}
 }
@@ -115,8 +141,26 @@ func (p *Plan) canExportSrc() bool {
 
 // Next replaces p.Round with the next round, and returns false after the last.
 func (p *Plan) Next() bool {
+	if p.finished {
+		return false
+	}
+	i := min(p.made, cachedRounds)
+	entry := &p.cache[i]
+	if p.made++; i < p.cached && entry.announced == p.Announced {
+		p.Round, p.position = entry.Round, entry.after
+		return true
+	}
 	// What was sent ahead must end in the very next round, even if that is empty.
 	sentAhead := p.Algorithm == Halving && slices.ContainsFunc(p.Steps, func(s Step) bool { return s.Ahead })
+	p.Round = entry.Round
+	made := p.makeRound(sentAhead)
+	if *entry, p.cached = (cachedRound{p.Round, p.Announced, p.position}), i; made {
+		p.cached = min(i+1, cachedRounds)
+	}
+	return made
+}
+
+func (p *Plan) makeRound(evenIfEmpty bool) bool {
 	for p.reset(); !p.finished; {
 		switch p.Algorithm {
 		case Windows:
@@ -134,7 +178,7 @@ func (p *Plan) Next() bool {
 		default:
 			p.pipeline()
 		}
-		if p.round++; len(p.Steps) > 0 || sentAhead {
+		if p.round++; len(p.Steps) > 0 || evenIfEmpty {
 			return true
 		}
 	}

@@ -1,5 +1,7 @@
 package schedule
 
+import "slices"
+
 // A Kind is a collective.
 type Kind uint8
 
@@ -52,6 +54,11 @@ type Shape struct {
 	Kind    Kind
 	Uneven  bool
 	InPlace bool // Src and Dst are the same, or one is this rank's block of the other
+}
+
+func (s *Shape) equal(other *Shape) bool {
+	return s.Len == other.Len && s.Root == other.Root && s.Kind == other.Kind && s.Uneven == other.Uneven &&
+		s.InPlace == other.InPlace && slices.Equal(s.SrcOffsets, other.SrcOffsets) && slices.Equal(s.DstOffsets, other.DstOffsets)
 }
 
 // HasSrc reports whether rank has a source.

@@ -104,6 +104,10 @@ func TestSchedulesAreRight(t *testing.T) {
 			})
 		}
 		r.Shuffle(len(calls), func(i, j int) { calls[i], calls[j] = calls[j], calls[i] })
+		// A plan reuses the rounds of a call that is repeated, whether or not the ranks export the same buffers.
+		repeated := calls[len(calls)-1]
+		repeated.Choice = nil
+		calls = append(calls, repeated, Call{Shapes: repeated.Shapes}, Call{Shapes: repeated.Shapes}, repeated)
 		if _, err := Prove(l, &tuning, seed, calls...); err != nil {
 			t.Fatalf("seed %d, %d ranks on %d hosts: %v", seed, l.Size(), l.Hosts(), err)
 		}
