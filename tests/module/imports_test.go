@@ -59,6 +59,16 @@ func TestImportRules(t *testing.T) {
 	}
 }
 
+func TestDetectionLinksNothingHeavy(t *testing.T) {
+	for path := range strings.FieldsSeq(run(t, lab.Checkout(t), nil, "go", "list", "-deps", module+"/clusterenv")) {
+		for _, heavy := range []string{"cpu", "cuda", "schedule", "transport", "cli", "testenv"} {
+			if strings.HasPrefix(path+"/", module+"/internal/"+heavy+"/") {
+				t.Errorf("a program that only detects links %s", path)
+			}
+		}
+	}
+}
+
 // Users inherit go.mod's requirements, and go install refuses a replace.
 func TestGoMod(t *testing.T) {
 	text := run(t, lab.Checkout(t), nil, "go", "mod", "edit", "-print")
