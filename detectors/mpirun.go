@@ -49,8 +49,8 @@ func onMpirunHost(x exchange, addrs []string, daemon int) rendezvous {
 
 // atMpirun is the way out when the launcher does not tell where any rank is.
 // Ranks on mpirun's host check in there. The others do so both there and at
-// MASTER_ADDR, which the former may not have.
-func (x exchange) atMpirun(ctx context.Context, addrs []string, daemon int, why error) ([]member, error) {
+// MASTER_ADDR, which the former may not have, and at any others.
+func (x exchange) atMpirun(ctx context.Context, addrs []string, daemon int, why error, others ...rendezvous) ([]member, error) {
 	candidates := []rendezvous{onMpirunHost(x, addrs, daemon)}
 	if x.host != "" && !address.IsLocalOnly(x.host) && daemon != 0 {
 		if candidates = append(candidates, x.onRankZero(x.host)); daemon == Unknown || len(addrs) == 0 {
@@ -60,6 +60,7 @@ func (x exchange) atMpirun(ctx context.Context, addrs []string, daemon int, why 
 	if len(candidates[0].hosts) == 0 && x.settings.RendezvousHost == "" {
 		return nil, fmt.Errorf("%w (%w)", errNoCoordinator, why)
 	}
+	candidates = append(candidates, others...)
 	remedy := fmt.Sprintf("the ranks look for each other on mpirun's host because %v; if it runs no rank, pass -x CLUSTERENV_COORDINATOR=HOST with rank 0's host", why)
 	if x.named != "" {
 		return x.underMpirun(ctx, daemon, candidates...)

@@ -103,6 +103,9 @@ func readOpenMPI4(d *detection) {
 		}
 		// The list is left out from 1024 bytes, and mpirun's host may run no rank.
 		// If it runs any, they stay there, and no other rendezvous gets all ranks.
+		if !x.env.has("PMIX_SERVER_URI4") {
+			return x.atMpirun(ctx, mpirun.addrs, daemon, errNoNodeList, lateRootHost(d, x))
+		}
 		libraries, idle, err := pmixLibraries(x.env)
 		host := ""
 		if err == nil {
@@ -111,13 +114,30 @@ func readOpenMPI4(d *detection) {
 		if err != nil {
 			return x.atMpirun(ctx, mpirun.addrs, daemon, fmt.Errorf("%w, and %w", errNoNodeList, err))
 		}
-		// A server of PMIx 3 does not count a rank in its fences once it has been a client.
-		if x.Rank == 0 && !x.env.has("PMIX_SERVER_URI4") {
+		return x.at(ctx, onMpirunHost(x, mpirun.addrs, daemon), rendezvous{name: "root", hosts: []string{host}, root: x.Rank == 0})
+	}
+}
+
+// pmix3Delay is how long ranks look only at mpirun's host before they ask a server of PMIx 3.
+const pmix3Delay = 10 * time.Second
+
+// lateRootHost is the rendezvous on rank 0's host under PMIx 3. It is the last
+// resort, since that server leaves a rank out of its fences once it has been a client.
+func lateRootHost(d *detection, x exchange) rendezvous {
+	locate := func(ctx context.Context) (host string) {
+		libraries, idle, err := pmixLibraries(x.env)
+		if err == nil {
+			host, err = pmix.RootHost(ctx, libraries, idle)
+		}
+		if err != nil {
+			x.settings.Log.Debug("libpmix does not name rank 0's host", "reason", err)
+		} else if x.Rank == 0 {
 			d.warnf(openMPIName, "mpirun gave no list of hosts, and asking its PMIx 3 for rank 0's makes a later MPI_Init hang; "+
 				"to use MPI, pass -x %s=HOST with rank 0's host", process.CoordinatorVar)
 		}
-		return x.at(ctx, onMpirunHost(x, mpirun.addrs, daemon), rendezvous{name: "root", hosts: []string{host}, root: x.Rank == 0})
+		return host
 	}
+	return rendezvous{name: "root", root: x.Rank == 0, delay: min(pmix3Delay, x.settings.Timeout/2), locate: locate}
 }
 
 var errNoNodeList = errors.New(orteNodesVar + " is missing or malformed")

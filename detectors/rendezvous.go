@@ -22,6 +22,8 @@ type rendezvous struct {
 	root    bool          // this process listens there
 	standby bool          // it does if the host turns out to be its own
 	delay   time.Duration // before this rank checks in
+	// locate, if set, gives the host once the delay is over, or "" to leave this rendezvous out.
+	locate func(context.Context) string
 }
 
 // onRankZero is the rendezvous on rank 0's host.
@@ -62,6 +64,11 @@ func (x exchange) at(ctx context.Context, candidates ...rendezvous) ([]member, e
 			case <-time.After(r.delay):
 			case <-ctx.Done():
 				return
+			}
+			if r.locate != nil {
+				if r.hosts = []string{r.locate(ctx)}; r.hosts[0] == "" {
+					return
+				}
 			}
 			members[i], errs[i] = x.checkIn(ctx, r)
 			// Others time out by themselves, each with its own reason.

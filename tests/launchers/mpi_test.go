@@ -57,6 +57,17 @@ func TestOpenMPI(t *testing.T) {
 					k.launch("no list from a login node, then MPI", "login", 3, noList+"-H node11:2,node9 -n 3 PROBE").
 						with(func(l *launch) { l.flags = "-child=" + k.compile(t) }),
 				)
+				// A server of PMIx 3 is asked only if the ranks do not meet on mpirun's host.
+				for from, asked := range map[string]bool{"node9": false, "login": true} {
+					l := k.launch("", from, 3, noList+all+" -n 3 env -u PMIX_SERVER_URI4 PROBE")
+					if asked {
+						l.flags = "-timeout=8s"
+					}
+					reports := c.start(t, l)[0]
+					if grade(t, l, reports); strings.Contains(fmt.Sprint(reports[0].Info.Notes), "PMIx 3") != asked {
+						t.Errorf("from %s: want PMIx asked = %v; got %v", from, asked, reports[0].Info.Notes)
+					}
+				}
 			}
 		})
 	}
