@@ -121,7 +121,10 @@ func (a *Args) prepare(s *schedule.Shape, rank, size int) error {
 	if a.Root < 0 || a.Root >= size {
 		return fmt.Errorf("root is %d; want 0 to %d", a.Root, size-1)
 	}
-	if s.Len = len(a.Src); s.Kind.SplitsSrc() {
+	if s.Len = len(a.Src); s.Kind == schedule.AllReduce && len(a.Dst) == s.Len { // the commonest call, in short
+		return a.checkOverlap(s, 0)
+	}
+	if s.Kind.SplitsSrc() {
 		s.Len = len(a.Dst)
 	}
 	dstBlocks, srcBlocks := 1, 1

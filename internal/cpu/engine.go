@@ -106,14 +106,14 @@ func (e *Engine) Do(ctx context.Context, a *Args) error {
 		return e.release(m.interrupted())
 	}
 
-	reducer, divisor := a.arithmetic(shape.Kind.Terms(e.rank, e.size))
-	if e.layout.Hosts() == 1 && !shape.Uneven && len(a.Src) <= e.tuning.Short {
-		// A rank with no source must decide as the root does.
-		if length := shape.SrcFor(e.size - 1); length.Off+length.Len <= e.tuning.Short {
-			return e.release(e.host.inOneBarrier(a, &shape, length.Off+length.Len, reducer, divisor))
-		}
+	length := shape.Len // of the source, also on a rank that has none
+	if shape.Kind.SplitsSrc() {
+		length *= e.size
 	}
-	e.exec.reducer, e.exec.divisor = reducer, divisor
+	if e.exec.oneHost && !shape.Uneven && length <= e.tuning.Short {
+		return e.release(e.host.inOneBarrier(a, &shape, length))
+	}
+	e.exec.reducer, e.exec.divisor = a.arithmetic(shape.Kind.Terms(e.rank, e.size))
 	return e.release(e.bySchedule(a, &shape))
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
-	"github.com/clusterenv/sdk/internal/cpu/reduce"
 	"github.com/clusterenv/sdk/internal/schedule"
 	"github.com/clusterenv/sdk/internal/sys"
 	"github.com/clusterenv/sdk/internal/transport/shm"
@@ -71,8 +70,8 @@ func (h *host) passed() (bool, error) {
 		if !h.Arrived(h.arrived) {
 			return false, nil
 		}
-		if theirs := h.In(h.arrived).Call[:]; h.signed && !h.monitor.call.Matches(theirs) {
-			return false, h.monitor.mismatch(int(h.ranks[h.arrived]), wire.CallAt(theirs))
+		if h.disagrees(h.arrived) {
+			return false, h.mismatch(h.arrived)
 		}
 	}
 	return true, nil
@@ -80,25 +79,38 @@ func (h *host) passed() (bool, error) {
 
 // await waits for the barrier, for a rank that has nothing else to do.
 func (h *host) await() error {
-	for m := h.monitor; ; {
-		if passed, err := h.passed(); passed || err != nil {
-			return err
+	m := h.monitor
+	for member := range h.Size {
+		if member == h.Self {
+			continue
 		}
-		for w := (wait{awaited: h.ranks[h.arrived:][:1]}); !h.Arrived(h.arrived); {
+		for w := (wait{awaited: h.ranks[member:][:1]}); !h.Arrived(member); {
 			if m.spin(&w) {
 				continue
 			}
-			h.WatchArrival(&m.poller, h.arrived)
+			h.WatchArrival(&m.poller, member)
 			if err := m.sleep(&w, m.call); err != nil {
 				return err
 			}
 		}
+		if h.disagrees(member) {
+			return h.mismatch(member)
+		}
 	}
+	return nil
+}
+
+func (h *host) disagrees(member int) bool {
+	return h.signed && !h.monitor.call.Matches(h.In(member).Call[:])
+}
+
+func (h *host) mismatch(member int) error {
+	return h.monitor.mismatch(int(h.ranks[member]), wire.CallAt(h.In(member).Call[:]))
 }
 
 // inOneBarrier runs a call whose sources, of length bytes, are so short that only the
 // time spent around the wait counts. Each rank posts the whole of its own.
-func (h *host) inOneBarrier(a *Args, s *schedule.Shape, length int, reducer *reduce.Reducer, divisor int) error {
+func (h *host) inOneBarrier(a *Args, s *schedule.Shape, length int) error {
 	paired := h.Size == 2 && length > shm.InlineSize
 	if paired {
 		copy(h.PingPong(1-h.Self), a.Src)
@@ -107,14 +119,16 @@ func (h *host) inOneBarrier(a *Args, s *schedule.Shape, length int, reducer *red
 		copy(h.Out().Data(length), a.Src)
 		h.post(true, len(a.Src))
 	}
+	// What can be worked out while the posts travel is.
+	at, terms, wanted := s.SrcFor(h.Self).Off, s.Kind.Terms(h.Self, h.Size), len(a.Dst) > 0 && s.HasDst(h.Self)
+	reducer, divisor := a.arithmetic(terms)
 	err := h.await()
 	if paired {
 		h.Swap()
 	}
-	if err != nil || len(a.Dst) == 0 || !s.HasDst(h.Self) {
+	if err != nil || !wanted {
 		return err
 	}
-	at := s.SrcFor(h.Self).Off
 	// A rank's own part is read from its source: a peer may have taken the copy's cache lines.
 	from := func(member int) []byte {
 		switch {
@@ -130,7 +144,7 @@ func (h *host) inOneBarrier(a *Args, s *schedule.Shape, length int, reducer *red
 		for member := range h.operands {
 			h.operands[member] = from(member)
 		}
-		reducer.Reduce(a.Dst, h.operands[:s.Kind.Terms(h.Self, h.Size)], divisor)
+		reducer.Reduce(a.Dst, h.operands[:terms], divisor)
 		h.operands[h.Self] = nil // let go of the caller's buffer
 	case s.Kind.FromRoot():
 		copy(a.Dst, from(s.Root))

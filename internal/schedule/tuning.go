@@ -51,7 +51,7 @@ type Network struct {
 
 // DefaultTuning assumes 10 Gbit/s within a data centre.
 var DefaultTuning = Tuning{
-	Window: 256 << 10, Piece: 64 << 10, Whole: 64 << 10, OneWay: 32 << 10, Stream: 4 << 20,
+	Window: 256 << 10, Piece: 128 << 10, Whole: 64 << 10, OneWay: 32 << 10, Stream: 4 << 20,
 	Eager: 64 << 10, Slice: 4 << 20, MinBlock: 512, Segment: 64 << 10, Rail: 128 << 10, InFlight: 1 << 20, MaxPeers: 4096,
 	Network: Network{Latency: 15e-6, Overhead: 3e-6, Bandwidth: 1.25e9, FarBandwidth: 0.94e9, Rails: 8},
 }
