@@ -134,7 +134,7 @@ func BenchmarkScaling(b *testing.B) {
 		{"symmetry", TimeBySymmetry, schedule.AllReduce, 1024, 16_384},
 		{"symmetry", TimeBySymmetry, schedule.AllGather, 1024, 16_384},
 		{"symmetry", TimeBySymmetry, schedule.AllReduce, 64, 16_384},
-		{"full", Time, schedule.AllReduce, 64, 1024},
+		{"full", Time, schedule.AllReduce, 64, 256},
 	} {
 		for hosts := 4; hosts <= series.maxHosts; hosts *= 4 {
 			b.Run(fmt.Sprintf("%s/%v/MiB=%d/ranks=%d", series.method, series.kind, series.mib, 8*hosts), func(b *testing.B) {
