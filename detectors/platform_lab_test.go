@@ -50,7 +50,7 @@ func TestPlatformsJoin(t *testing.T) {
 		{"TrainJob of torch", perNode, `JOB_COMPLETION_INDEX=$R PET_NODE_RANK=$R PET_NNODES=3 PET_MASTER_ADDR=node10 PET_MASTER_PORT=29500`, "kubernetes at node10"},
 		{
 			"TrainJob of JAX", perNode,
-			`KUBERNETES_SERVICE_HOST=unused JAX_PROCESS_ID=$R JAX_NUM_PROCESSES=3 JAX_COORDINATOR_ADDRESS=node10:29500`, "kubernetes at node10",
+			`CLUSTERENV_SECRET=s KUBERNETES_SERVICE_HOST=unused JAX_PROCESS_ID=$R JAX_NUM_PROCESSES=3 JAX_COORDINATOR_ADDRESS=node10:29500`, "kubernetes at node10",
 		},
 		{
 			"TFJob", perNode,
@@ -64,14 +64,14 @@ func TestPlatformsJoin(t *testing.T) {
 				`"task":{"type":"workerpool'$((R>0))'","index":'$((R>1))'}}'`,
 			"vertex at node10",
 		},
-		{"AzureML", cyclic, `AZUREML_RUN_ID=r RANK=$R WORLD_SIZE=5 LOCAL_RANK=$L NODE_RANK=$N MASTER_ADDR=10.77.0.10 MASTER_PORT=6105`, "azureml at 10.77.0.10"},
+		{"AzureML", cyclic, `CLUSTERENV_SECRET=s AZUREML_RUN_ID=r RANK=$R WORLD_SIZE=5 LOCAL_RANK=$L NODE_RANK=$N MASTER_ADDR=10.77.0.10 MASTER_PORT=6105`, "azureml at 10.77.0.10"},
 		{
 			"SkyPilot", perNode,
 			`SKYPILOT_TASK_ID=t SKYPILOT_NODE_RANK=$R SKYPILOT_NUM_NODES=3 SKYPILOT_NODE_IPS="$(printf '10.77.0.%s\n' 10 9 11)"`, "skypilot at 10.77.0.10",
 		},
 		{
 			"AWS Batch", perNode,
-			`AWS_BATCH_JOB_ID=j#$(((R+2)%3)) AWS_BATCH_JOB_NODE_INDEX=$(((R+2)%3)) AWS_BATCH_JOB_MAIN_NODE_INDEX=2 AWS_BATCH_JOB_NUM_NODES=3 ` +
+			`CLUSTERENV_SECRET=s AWS_BATCH_JOB_ID=j#$(((R+2)%3)) AWS_BATCH_JOB_NODE_INDEX=$(((R+2)%3)) AWS_BATCH_JOB_MAIN_NODE_INDEX=2 AWS_BATCH_JOB_NUM_NODES=3 ` +
 				`AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS=$([ $R = 0 ] || echo 10.77.0.10)`,
 			"awsbatch at 10.77.0.10",
 		},
@@ -118,7 +118,8 @@ func TestPlatformsJoin(t *testing.T) {
 				})
 			}
 			wg.Wait()
-			checkJoined(t, strings.Join(outputs, ""), c.hosts, c.want)
+			// An exchange gives the address that answered first, which may be of either family.
+			checkJoined(t, strings.ReplaceAll(strings.Join(outputs, ""), " at fd77::", " at 10.77.0."), c.hosts, c.want)
 		})
 	}
 
