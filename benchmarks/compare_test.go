@@ -13,8 +13,9 @@ import (
 	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
-// TestCompare runs every contestant once. It passes whoever is faster.
-func TestCompare(t *testing.T) {
+// TestLongCompare runs every contestant once. It passes whoever is faster.
+func TestLongCompare(t *testing.T) {
+	lab.Long(t)
 	if os.Geteuid() != 0 {
 		lab.Missing(t, "the comparison needs root")
 	}

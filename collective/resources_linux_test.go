@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/clusterenv/sdk/collective"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 func descriptors(t testing.TB) int {
@@ -188,10 +189,8 @@ func TestConnectionsAreLogarithmic(t *testing.T) {
 }
 
 // The sources are mostly pages that were never written, so only the result takes memory.
-func TestOver4GiB(t *testing.T) {
-	if testing.Short() {
-		t.Skip("moves gigabytes")
-	}
+func TestLongOver4GiB(t *testing.T) {
+	lab.Long(t)
 	const n = 4<<30 + 4099
 	sparse := func() []byte {
 		buf, err := unix.Mmap(-1, 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)

@@ -22,10 +22,8 @@ func wantWeight() float64 {
 	return 3 * (1 - math.Pow(1-0.2*meanSquare, 10))
 }
 
-func TestAcrossThreeHosts(t *testing.T) {
-	if testing.Short() {
-		t.Skip("starts Slurm, PyTorch and JAX")
-	}
+func TestLongAcrossThreeHosts(t *testing.T) {
+	lab.Long(t)
 	python, ompi5 := lab.Peer(t, "py"), lab.Peer(t, "ompi5")
 	binary := lab.Build(t, "github.com/clusterenv/sdk/cmd/clusterenv")
 	l := lab.Start(t, 3)

@@ -65,7 +65,11 @@ func TestCommand(t *testing.T) {
 	t.Run("help", s.testHelp)
 	t.Run("hostile values", s.testHostileValues)
 	t.Run("signals", s.testSignals)
-	t.Run("launchers", s.testLaunchers)
+}
+
+func TestLongLaunchers(t *testing.T) {
+	lab.Long(t)
+	shell{lab.Build(t, commandPath)}.testLaunchers(t)
 }
 
 func (s shell) testScripts(t *testing.T) {

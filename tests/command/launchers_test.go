@@ -25,7 +25,7 @@ func (s shell) testLaunchers(t *testing.T) {
 	script("evals", `vars=$(clusterenv env) && eval "$vars" && "$@"`)
 	// Rank 2 fails once all are up. The others take a while to stop, and must be let.
 	script("crash", `trap 'sleep 0.5; touch stopped$RANK; exit 1' TERM; touch up$RANK
-		until [ $RANK = 2 -a $(ls up? | wc -l) = 4 ]; do sleep 0.05; done; exit 7`)
+		until [ $RANK = 2 -a -e up0 -a -e up1 -a -e up3 ]; do sleep 0.05; done; exit 7`)
 	ompi5, impi := lab.Peer(t, "ompi5"), lab.Peer(t, "impi")
 	for name, compiler := range map[string][]string{
 		"sum.openmpi": {lab.Tool(t, "mpicc.openmpi")},

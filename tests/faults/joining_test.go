@@ -16,6 +16,7 @@ import (
 
 	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 // portsGiven keeps parallel tests out of each other's ports.
@@ -130,7 +131,8 @@ func TestConflictingCheckIns(t *testing.T) {
 	}
 }
 
-func TestLateDuplicateLeavesTheJobAlone(t *testing.T) {
+func TestLongLateDuplicateLeavesTheJobAlone(t *testing.T) {
+	lab.Long(t)
 	t.Parallel()
 	all := infos("aaa", "127.0.0.1")
 	j, extras := startAll(t, all), startAll(t, all[:2])

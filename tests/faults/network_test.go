@@ -26,7 +26,8 @@ func drop(t *testing.T, l *lab.Lab, host, match string) {
 	shell(t, l, host, `nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; }; add rule inet cut in `+match+` drop'`)
 }
 
-func TestNetworkIsCut(t *testing.T) {
+func TestLongNetworkIsCut(t *testing.T) {
+	lab.Long(t)
 	for name, count := range counts {
 		t.Run(name, func(t *testing.T) {
 			self(t)
@@ -46,7 +47,8 @@ func TestNetworkIsCut(t *testing.T) {
 }
 
 // Two hosts lose each other while both still reach the rest.
-func TestNetworkIsPartlyCut(t *testing.T) {
+func TestLongNetworkIsPartlyCut(t *testing.T) {
+	lab.Long(t)
 	self(t)
 	l := lab.Start(t, 5)
 	j := startAllInLab(t, l, infos("abcde", "10.77.0.9"), peerTimeoutVar)
@@ -79,7 +81,8 @@ func TestOnlyLargePacketsAreLost(t *testing.T) {
 	j.tell("sum", counts["large"]).failOnPath([2]int{0, 1}, "rank 0 on node9", "rank 1 on node10", "has not delivered")
 }
 
-func TestAwkwardNetworks(t *testing.T) {
+func TestLongAwkwardNetworks(t *testing.T) {
+	lab.Long(t)
 	const (
 		noIPv4  = "ip -4 addr flush dev eth0"
 		noIPv6  = "ip -6 addr flush dev eth0"

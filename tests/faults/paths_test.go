@@ -19,7 +19,8 @@ func (j job) failOnPath(ends [2]int, words ...string) {
 	}
 }
 
-func TestBrokenPathNamesBothEnds(t *testing.T) {
+func TestLongBrokenPathNamesBothEnds(t *testing.T) {
+	lab.Long(t)
 	self(t)
 	t.Parallel()
 	lab.Tool(t, "nft")

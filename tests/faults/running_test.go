@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
 const (
@@ -195,8 +197,9 @@ func TestRankThatExitsRightAfterJoinCanBeShrunkAway(t *testing.T) {
 	}
 }
 
-// TestSoak kills ranks at random moments, some of them while the others shrink.
-func TestSoak(t *testing.T) {
+// TestLongSoak kills ranks at random moments, some of them while the others shrink.
+func TestLongSoak(t *testing.T) {
+	lab.Long(t)
 	seeds := 14
 	if text := os.Getenv("SOAK_SEEDS"); text != "" {
 		seeds, _ = strconv.Atoi(text)

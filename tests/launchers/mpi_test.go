@@ -105,8 +105,9 @@ func TestHydra(t *testing.T) {
 	}
 }
 
-// TestFailureUnderIntelMPI checks that the keeper does not hide a rank's failure.
-func TestFailureUnderIntelMPI(t *testing.T) {
+// TestLongFailureUnderIntelMPI checks that the keeper does not hide a rank's failure.
+func TestLongFailureUnderIntelMPI(t *testing.T) {
+	lab.Long(t)
 	t.Parallel()
 	k, c := findMPI(t, "impi"), newCluster(t)
 	c.withCommand(t)
@@ -116,7 +117,8 @@ func TestFailureUnderIntelMPI(t *testing.T) {
 	}
 }
 
-func TestMPIInsideMPI(t *testing.T) {
+func TestLongMPIInsideMPI(t *testing.T) {
+	lab.Long(t)
 	t.Parallel()
 	c := newCluster(t)
 	for _, pair := range [][2]string{{"mpich4", "ompi4"}, {"mpich4", "ompi5"}, {"ompi4", "mpich5"}, {"ompi5", "impi"}, {"impi", "mpich4"}} {
@@ -126,7 +128,8 @@ func TestMPIInsideMPI(t *testing.T) {
 	}
 }
 
-func TestWithoutCgo(t *testing.T) {
+func TestLongWithoutCgo(t *testing.T) {
+	lab.Long(t)
 	t.Parallel()
 	c, four, five := newCluster(t, "CGO_ENABLED=0"), findMPI(t, "ompi4"), findMPI(t, "ompi5")
 	c.check(t,
@@ -149,9 +152,10 @@ func (k mpiKit) compile(t testing.TB) string {
 	return program
 }
 
-// TestLivingWithMPI covers the trace that detection must not leave, and the
+// TestLongLivingWithMPI covers the trace that detection must not leave, and the
 // one detector that may leave it.
-func TestLivingWithMPI(t *testing.T) {
+func TestLongLivingWithMPI(t *testing.T) {
+	lab.Long(t)
 	for _, name := range []string{"ompi4", "ompi5", "mpich4", "mpich5", "impi"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -183,9 +187,10 @@ func TestLivingWithMPI(t *testing.T) {
 	}
 }
 
-// TestMPIAfterPreemptedDaemon forces the race in the PMIx server by which a rank
+// TestLongMPIAfterPreemptedDaemon forces the race in the PMIx server by which a rank
 // that has finalized is taken for dead, and MPI_Init then hangs.
-func TestMPIAfterPreemptedDaemon(t *testing.T) {
+func TestLongMPIAfterPreemptedDaemon(t *testing.T) {
+	lab.Long(t)
 	t.Parallel()
 	k, c := findMPI(t, "ompi5"), newCluster(t)
 	shim, rsh, evidence := filepath.Join(c.Dir(), "preempt.so"), filepath.Join(c.Dir(), "rsh"), filepath.Join(c.Dir(), "preempted")

@@ -28,8 +28,9 @@ func (c *cluster) write(t *testing.T, name, text string) {
 	lab.WriteScript(t, filepath.Join(c.Dir(), name), "#!/bin/bash\n"+text+"\n")
 }
 
-// TestSites covers what exec and env hand on. Its parts change the hosts, and so run in order.
-func TestSites(t *testing.T) {
+// TestLongSites covers what exec and env hand on. Its parts change the hosts, and so run in order.
+func TestLongSites(t *testing.T) {
+	lab.Long(t)
 	t.Parallel()
 	c, ompi4, ompi5, mpich := newCluster(t), findMPI(t, "ompi4"), findMPI(t, "ompi5"), findMPI(t, "mpich4")
 	c.withCommand(t)

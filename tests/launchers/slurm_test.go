@@ -70,7 +70,8 @@ func TestSlurm(t *testing.T) {
 	})
 }
 
-func TestSlurmWithMPI(t *testing.T) {
+func TestLongSlurmWithMPI(t *testing.T) {
+	lab.Long(t)
 	t.Parallel()
 	c := newCluster(t)
 	c.StartSlurm(t)
@@ -91,7 +92,8 @@ func TestSlurmWithMPI(t *testing.T) {
 	}
 }
 
-func TestTorchrun(t *testing.T) {
+func TestLongTorchrun(t *testing.T) {
+	lab.Long(t)
 	t.Parallel()
 	torchrun := lab.Peer(t, "py") + "/bin/torchrun --no-python "
 	c := newCluster(t)
@@ -109,7 +111,8 @@ func TestTorchrun(t *testing.T) {
 	)
 }
 
-func TestPlainVariables(t *testing.T) {
+func TestLongPlainVariables(t *testing.T) {
+	lab.Long(t)
 	t.Parallel()
 	byHand := func(name, vars, program string) launch {
 		return launch{name: name, from: "login", ranks: 4, rankVar: plain, launcher: "env", command: `i=0

@@ -83,7 +83,8 @@ func wantJoined(t *testing.T, ranks int, out string, err error) {
 	}
 }
 
-func TestMembership(t *testing.T) {
+func TestLongMembership(t *testing.T) {
+	lab.Long(t)
 	c := newCluster(t)
 	t.Run("no setting", func(t *testing.T) { testNoSetting(t, c) })
 	t.Run("stranger", func(t *testing.T) { testStranger(t, c) })

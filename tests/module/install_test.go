@@ -38,7 +38,8 @@ func wantWorking(t *testing.T, binary string) {
 	run(t, t.TempDir(), nil, binary, "doctor", "-n", "2")
 }
 
-func TestFromAGitURL(t *testing.T) {
+func TestLongFromAGitURL(t *testing.T) {
+	lab.Long(t)
 	repository := publish(t)
 	run(t, repository, nil, "go", "mod", "download")
 	bin := t.TempDir()
@@ -77,7 +78,8 @@ func TestFromAGitURL(t *testing.T) {
 	})
 }
 
-func TestFromAnArchive(t *testing.T) {
+func TestLongFromAnArchive(t *testing.T) {
+	lab.Long(t)
 	if runtime.GOOS != "linux" {
 		t.Skip("releases are built on Linux")
 	}

@@ -27,10 +27,8 @@ func newSuite(t testing.TB) suite {
 	return suite{lab.Build(t, "github.com/clusterenv/sdk/cmd/clusterenv"), testdata}
 }
 
-func TestSupervision(t *testing.T) {
-	if testing.Short() {
-		t.Skip("builds the command, and starts labs and PyTorch")
-	}
+func TestLongSupervision(t *testing.T) {
+	lab.Long(t)
 	s := newSuite(t)
 	for name, test := range map[string]func(*testing.T){
 		"one host": s.testOneHost, "Slurm": s.testSlurm, "lost nodes": s.testLostNodes,

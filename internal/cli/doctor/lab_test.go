@@ -19,8 +19,8 @@ import (
 )
 
 var (
-	healthyRuns = flag.Int("healthy-runs", 1, "how often TestLab examines each healthy cluster")
-	labLimit    = flag.Duration("lab-limit", 12*time.Second, "the time limit of TestLab's runs in which a host is out of reach")
+	healthyRuns = flag.Int("healthy-runs", 1, "how often TestLongLab examines each healthy cluster")
+	labLimit    = flag.Duration("lab-limit", 12*time.Second, "the time limit of TestLongLab's runs in which a host is out of reach")
 )
 
 var labHosts = []string{"node9", "node10", "node11", "node12", "node13"}
@@ -110,11 +110,9 @@ func (c cluster) launch(byHand bool, args ...string) (reports []Report, failed i
 	return reports, failed
 }
 
-// TestLab plants each fault in five hosts, and wants exactly the bad ones named.
-func TestLab(t *testing.T) {
-	if testing.Short() {
-		t.Skip("starts labs of several hosts")
-	}
+// TestLongLab plants each fault in five hosts, and wants exactly the bad ones named.
+func TestLongLab(t *testing.T) {
+	lab.Long(t)
 	t.Parallel()
 	binary := lab.Build(t, "github.com/clusterenv/sdk/cmd/clusterenv")
 	type rates = map[string]string
@@ -202,9 +200,10 @@ func cutOffUnderOpenMPI(t *testing.T, binary string) {
 	}
 }
 
-// TestUnderLaunchers runs the command with two ranks on each of three hosts.
+// TestLongUnderLaunchers runs the command with two ranks on each of three hosts.
 // Only node11 sets NCCL_ALGO, and then node10's link is slow.
-func TestUnderLaunchers(t *testing.T) {
+func TestLongUnderLaunchers(t *testing.T) {
+	lab.Long(t)
 	t.Parallel()
 	c := cluster{Lab: lab.Start(t, 3), t: t}
 	rank := filepath.Join(c.Dir(), "rank")

@@ -42,7 +42,8 @@ func mustMatch(t *testing.T, out string, patterns ...string) {
 	}
 }
 
-func TestBench(t *testing.T) {
+func TestLongBench(t *testing.T) {
+	lab.Long(t)
 	env, bin := append(cudatest.Env(t), "DOUBLE_DEVICES=2"), lab.Build(t, command)
 	for _, tc := range [][3]string{
 		{"auto", "nccl", "allgather"}, {"ring", "ring", "allreduce"}, {"ring", "ring", "reducescatter"},
@@ -74,7 +75,8 @@ func TestBench(t *testing.T) {
 	mustMatch(t, out, "cannot load libcuda.*install the NVIDIA driver")
 }
 
-func TestWithoutCgo(t *testing.T) {
+func TestLongWithoutCgo(t *testing.T) {
+	lab.Long(t)
 	out, err := run(t, nil, lab.Build(t, command, "CGO_ENABLED=0"), "bench", "--device", "cuda", "allreduce")
 	if err == nil {
 		t.Error("bench succeeded")
@@ -118,10 +120,8 @@ func TestDoctor(t *testing.T) {
 }
 
 // The doubles stand where the hardware's libraries would, so the figures mean nothing.
-func TestHardwareScript(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it builds and runs the tests of collective/cuda again")
-	}
+func TestLongHardwareScript(t *testing.T) {
+	lab.Long(t)
 	env, dir := cudatest.Env(t), t.TempDir()
 	if out, err := run(t, nil, "../../../scripts/gpu-check", "build", dir); err != nil {
 		t.Fatalf("%v\n%s", err, out)

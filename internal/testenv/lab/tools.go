@@ -21,6 +21,18 @@ func Missing(t testing.TB, format string, args ...any) {
 	t.Skipf(format, args...)
 }
 
+// Long skips a test unless LONG_TESTS is set, which keeps the default run within
+// ten minutes. The test's name must start with TestLong, by which CI selects it.
+func Long(t testing.TB) {
+	t.Helper()
+	if !strings.HasPrefix(t.Name(), "TestLong") {
+		t.Fatal("the name of a long test must start with TestLong")
+	}
+	if os.Getenv("LONG_TESTS") == "" {
+		t.Skip("takes long; set LONG_TESTS=1")
+	}
+}
+
 // Tool returns the path of a program, or calls Missing.
 func Tool(t testing.TB, name string) string {
 	t.Helper()
