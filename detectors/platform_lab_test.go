@@ -118,8 +118,7 @@ func TestPlatformsJoin(t *testing.T) {
 				})
 			}
 			wg.Wait()
-			// An exchange gives the address that answered first, which may be of either family.
-			checkJoined(t, strings.ReplaceAll(strings.Join(outputs, ""), " at fd77::", " at 10.77.0."), c.hosts, c.want)
+			checkJoined(t, strings.Join(outputs, ""), c.hosts, c.want)
 		})
 	}
 

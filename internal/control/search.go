@@ -35,6 +35,8 @@ const (
 	slowLookup     = 2 * time.Second
 	// attemptTimeout ends an attempt on a host that is not up, or a port that stays silent.
 	attemptTimeout = 10 * time.Second
+	// ipv4Timeout is how long a root that has answered by IPv6 gets to answer by IPv4 too.
+	ipv4Timeout = 250 * time.Millisecond
 )
 
 // errHostHere ends a search that finds the coordinator to be this host.
@@ -72,6 +74,7 @@ type search struct {
 	running sync.WaitGroup
 
 	mu        sync.Mutex
+	ipv4      netip.Addr // the coordinator's, if it has one
 	found     *socket.Greeted
 	obstacle  error       // the most telling reason why no root has been found
 	refusedAt time.Time   // when a root first refused the proof
@@ -116,6 +119,11 @@ func (s *search) resolve(ctx context.Context, host string) (addrs []netip.Addr, 
 	s.note(ctx, err)
 	for i := range addrs {
 		addrs[i] = addrs[i].Unmap()
+	}
+	if i := slices.IndexFunc(addrs, func(a netip.Addr) bool { return a.Is4() && !a.IsLoopback() }); i >= 0 {
+		s.mu.Lock()
+		s.ipv4 = addrs[i]
+		s.mu.Unlock()
 	}
 	return addrs, false
 }
@@ -175,10 +183,7 @@ func (s *search) poll(ctx context.Context, at netip.AddrPort, pause, slowest tim
 func (s *search) try(ctx context.Context, at netip.AddrPort) error {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	dialer := socket.Dialer{Hello: s.hello, Proof: s.Proof}
-	g, err := dialer.Dial(ctx, []netip.Addr{at.Addr()}, int(at.Port()), func(peer wire.Hello) bool {
-		return peer.Purpose == wire.ForCheckIn && peer.Instance != s.hello.Instance
-	})
+	g, err := s.dialPreferringIPv4(ctx, at)
 	if errors.Is(err, auth.ErrRefused) {
 		return fmt.Errorf("the root at %v: %w", at, err)
 	} else if err != nil {
@@ -205,6 +210,32 @@ func (s *search) try(ctx context.Context, at netip.AddrPort) error {
 	s.found = g
 	s.finish(nil)
 	return nil
+}
+
+func (s *search) dial(ctx context.Context, addr netip.Addr, port uint16) (*socket.Greeted, error) {
+	dialer := socket.Dialer{Hello: s.hello, Proof: s.Proof}
+	return dialer.Dial(ctx, []netip.Addr{addr}, int(port), func(peer wire.Hello) bool {
+		return peer.Purpose == wire.ForCheckIn && peer.Instance != s.hello.Instance
+	})
+}
+
+// dialPreferringIPv4 keeps a name with both kinds of address from giving either by
+// chance. The connection's addresses become the ranks', and go on to frameworks.
+func (s *search) dialPreferringIPv4(ctx context.Context, at netip.AddrPort) (*socket.Greeted, error) {
+	g, err := s.dial(ctx, at.Addr(), at.Port())
+	s.mu.Lock()
+	ipv4 := s.ipv4
+	s.mu.Unlock()
+	if err != nil || at.Addr().Is4() || !ipv4.IsValid() {
+		return g, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, ipv4Timeout)
+	defer cancel()
+	if other, err := s.dial(ctx, ipv4, at.Port()); err == nil {
+		g.Conn.Close()
+		return other, nil
+	}
+	return g, nil
 }
 
 // note keeps the reason for a failed attempt, and ends a search that is hopeless.

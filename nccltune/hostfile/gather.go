@@ -24,7 +24,6 @@ const (
 
 // A report is what the first rank of a host tells the others.
 type report struct {
-	Reached                  netip.Addr   // on the interface by which the job reached this host
 	SlurmName, Position, Err string       `json:",omitempty"`
 	Addrs                    []netip.Addr `json:",omitempty"`
 }
@@ -44,7 +43,7 @@ func Gather(ctx context.Context, c *collective.Comm, opts Options) ([]Host, erro
 }
 
 func gather(ctx context.Context, c *collective.Comm, opts Options) ([]Host, error) {
-	own := report{SlurmName: os.Getenv("SLURMD_NODENAME"), Addrs: ownAddrs(), Reached: asIPv4(c.Peer(c.Rank()).Addr)}
+	own := report{SlurmName: os.Getenv("SLURMD_NODENAME"), Addrs: ownAddrs()}
 	ids, err := collective.AllGatherValue(ctx, c, hostID(c.Peer(c.Rank()).Host, own))
 	if err != nil {
 		return nil, err
@@ -79,8 +78,8 @@ func gather(ctx context.Context, c *collective.Comm, opts Options) ([]Host, erro
 			return nil, fmt.Errorf("host %s: %s", hosts[i].Name, r.Err)
 		}
 		hosts[i].SlurmName, hosts[i].Position, addrs[i] = r.SlurmName, r.Position, r.Addrs
-		if r.Reached.IsGlobalUnicast() {
-			addrs[i] = slices.Insert(addrs[i], 0, r.Reached)
+		if tried := c.Peer(rank).Addr; tried.IsGlobalUnicast() {
+			addrs[i] = slices.Insert(addrs[i], 0, tried)
 		}
 	}
 
@@ -101,25 +100,6 @@ func gather(ctx context.Context, c *collective.Comm, opts Options) ([]Host, erro
 func hostID(name string, own report) string {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q %v", name, boot, own.SlurmName, own.Addrs)))
-}
-
-// asIPv4 returns an IPv4 address of the interface that has addr, or else addr.
-// Ranks connect by whichever family answers first, and many launchers speak only IPv4.
-func asIPv4(addr netip.Addr) netip.Addr {
-	interfaces, _ := net.Interfaces()
-	for _, iface := range interfaces {
-		var own []netip.Addr
-		prefixes, _ := iface.Addrs()
-		for _, p := range prefixes {
-			if prefix, err := netip.ParsePrefix(p.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-				own = append(own, prefix.Addr())
-			}
-		}
-		if i := slices.IndexFunc(own, netip.Addr.Is4); i >= 0 && addr.Is6() && slices.Contains(own, addr) {
-			return own[i]
-		}
-	}
-	return addr
 }
 
 // ownAddrs returns the addresses at which other hosts might reach this one.
