@@ -141,7 +141,12 @@ func TestSteadyCallsAllocateNothing(t *testing.T) {
 			return allocationsInCalls() - before
 		}
 		// The runtime itself allocates now and then for a goroutine that blocks.
-		if first, steady := allocations(1), allocations(repeats); first == 0 || steady >= repeats {
+		// So does the first long wait for a peer, which may come in any round. What every call allocates shows in all.
+		first, steady := allocations(1), allocations(repeats)
+		for try := 0; try < 5 && steady >= repeats; try++ {
+			steady = allocations(repeats)
+		}
+		if first == 0 || steady >= repeats {
 			t.Errorf("%s: %d allocations at first, and %d in %d repeats", layout, first, steady, repeats)
 		}
 	}
