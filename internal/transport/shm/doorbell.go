@@ -74,5 +74,6 @@ func (e *event) Disarm() {
 // Should that fail, sleepers still wake at their time limit.
 type wakeSocket struct {
 	fd      int
-	address uint64 // 0 until it is open
+	address uint64  // 0 until it is open
+	ignored [1]byte // what drain reads; a local would be allocated under the race detector
 }

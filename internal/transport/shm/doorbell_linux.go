@@ -74,8 +74,7 @@ func (s *wakeSocket) wake(address uint64) {
 // drain takes one datagram. Another would only end the next sleep early.
 func (s *wakeSocket) drain() {
 	if s.address != 0 {
-		var ignored [1]byte
-		_, _ = unix.Read(s.fd, ignored[:])
+		_, _ = unix.Read(s.fd, s.ignored[:])
 	}
 }
 
