@@ -69,11 +69,10 @@ var machines = []struct {
 	env   string
 	optIn bool
 
-	is         string // provider, machine and profiles
-	settings   string
-	mounts     string
-	warnings   []string
-	newProcess bool
+	is       string // provider, machine and profiles
+	settings string
+	mounts   string
+	warnings []string
 }{
 	{name: "nothing to read", is: "generic  tcp"},
 	{name: "laptop", files: join(files{"sys/class/dmi/id/product_name": "XPS\n"}, nics("lo", "wlan0")), is: "generic XPS tcp"},
@@ -117,10 +116,10 @@ var machines = []struct {
 		files:    join(onAWS("p5.48xlarge"), efaCard, ofiCurrent, nics("lo", "veth0")),
 		settings: ofiPath + tunerSizes, mounts: "/dev/infiniband", warnings: []string{"no tuner library"}},
 
-	{name: "TCPXO", newProcess: true, is: "gcp a3-megagpu-8g gcp-tcpxo", mounts: "/var/lib/tcpxo/lib64 /dev/aperture_devices",
+	{name: "TCPXO", is: "gcp a3-megagpu-8g gcp-tcpxo", mounts: "/var/lib/tcpxo/lib64 /dev/aperture_devices",
 		files: join(megaMachine, files{"var/lib/tcpxo/lib64/libnccl-tuner.so": "", "var/lib/tcpxo/lib64/a3plus_tuner_config.textproto": "",
 			"var/lib/tcpxo/lib64/a3plus_guest_config.textproto": ""}),
-		settings: tcpxoSlurm + `NCCL_NET=FasTrak NCCL_TUNER_PLUGIN=libnccl-tuner.so
+		settings: tcpxoSlurm + `NCCL_NET=FasTrak NCCL_NET_PLUGIN=/var/lib/tcpxo/lib64/libnccl-net.so NCCL_TUNER_PLUGIN=libnccl-tuner.so
 			NCCL_TUNER_CONFIG_PATH=/var/lib/tcpxo/lib64/a3plus_tuner_config.textproto
 			NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE=/var/lib/tcpxo/lib64/a3plus_guest_config.textproto`},
 	{name: "TCPXO with the plugin turned off", files: megaMachine, env: "NCCL_NET_PLUGIN=none", is: "gcp a3-megagpu-8g gcp-tcpxo",
@@ -253,8 +252,8 @@ func TestMachines(t *testing.T) {
 			}
 			wantApplied(t, plan, m.settings)
 			wantWarnings(t, plan, m.warnings...)
-			if plan.NeedsNewProcess != m.newProcess {
-				t.Errorf("NeedsNewProcess = %v, want %v", plan.NeedsNewProcess, m.newProcess)
+			if plan.NeedsNewProcess {
+				t.Error("the plan needs a new process")
 			}
 			var mounts []string
 			for _, mount := range plan.Mounts {

@@ -100,9 +100,8 @@ type loading struct {
 	m    *machine
 	seen map[string]bool
 
-	preload    []string // to open by full path first, each after those that it needs
-	newProcess bool     // not even that is enough
-	missing    []string // what is needed and found nowhere
+	preload []string // to open by full path first, each after those that it needs
+	missing []string // what is needed and found nowhere
 }
 
 func (m *machine) newLoading() *loading { return &loading{m: m, seen: map[string]bool{}} }
@@ -122,11 +121,7 @@ func (l *loading) open(name, runPath string) {
 	for _, needed := range lib.needed {
 		l.open(needed, lib.runPath+":"+runPath)
 	}
-	switch {
-	case l.m.sameLibrary(file, l.m.findLibrary(name, l.m.env[libraryPath]+":"+runPath)):
-	case lib.soname == name: // by which the loader knows a library that is open
+	if !l.m.sameLibrary(file, l.m.findLibrary(name, l.m.env[libraryPath]+":"+runPath)) {
 		l.preload = append(l.preload, file)
-	default:
-		l.newProcess = true
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/clusterenv/sdk/nccltune/internal/vocabulary"
 )
 
-// namespace runs its arguments with a network, an /etc and an /opt of their own.
+// namespace runs its arguments with a network, an /etc, an /opt and a /var of their own.
 const namespace = `set -e
 ip link add eth10 type veth peer name docker0
 ip link add bare0 type veth peer name down0
@@ -30,6 +30,7 @@ for i in lo eth10 docker0 bare0 six0 six1; do ip link set $i up; done
 until [ "$(ip link | grep -c 'state UP')" = 4 ]; do sleep 0.02; done
 mount --bind etc /etc
 mount --bind opt /opt
+mount --bind var /var
 exec "$@"`
 
 // TestRealNCCL holds what plans assume against what libnccl does, as far as it
@@ -48,7 +49,7 @@ func TestRealNCCL(t *testing.T) {
 	// run returns the plan for a profile, and what NCCL logged after Apply.
 	run := func(t *testing.T, f files, env []string, profile ...string) (Plan, string) {
 		t.Helper()
-		dir := join(files{"etc/": "", "opt/": ""}, f).write(t)
+		dir := join(files{"etc/": "", "opt/": "", "var/": ""}, f).write(t)
 		cmd := exec.CommandContext(t.Context(), unshare, slices.Concat([]string{"--mount", "--net", "sh", "-c", namespace, "sh", probe}, profile)...)
 		cmd.Dir = dir
 		cmd.Env = append([]string{
@@ -180,6 +181,12 @@ func TestRealNCCL(t *testing.T) {
 		a4 := join(onGCP, mellanox("Ethernet", 1), files{
 			gcpLib + "libnccl-net-gcp.so": libfabric, gcpLib + "libnccl-env-gcp.so": compile(t, "libnccl-env-gcp.so"),
 		})
+		// Google's checker has the plugin's name, and opens the plugin by one that is not its soname.
+		const tcpxoLib, innerPlugin = "var/lib/tcpxo/lib64/", "libnccl-net_internal.so"
+		mega := join(megaMachine, files{
+			tcpxoLib + defaultPlugin: compile(t, "libshim.so"), tcpxoLib + innerPlugin: compile(t, defaultPlugin, dependency),
+			tcpxoLib + dependency: compile(t, "libother.so"),
+		})
 		nccl := func(version string) files {
 			return files{"usr/lib/libnccl.so.2": "-> libnccl.so." + version, "usr/lib/libnccl.so." + version: ""}
 		}
@@ -190,6 +197,8 @@ func TestRealNCCL(t *testing.T) {
 			{join(p5, nccl("2.30.7")), "$NCCL_NET_PLUGIN", "open: done"},
 			{join(p5, nccl("2.27.3")), defaultPlugin, "open: done"},
 			{p5, defaultPlugin, "open: done"},
+			{mega, defaultPlugin, "open: done"},
+			{mega, innerPlugin, "open: done"},
 			// NCCL has opened a plugin if it finds none of its own symbols there.
 			{a4, "", "env plugin /" + gcpLib + "libnccl-env-gcp.so is unsupported"},
 		} {

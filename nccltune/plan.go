@@ -33,8 +33,9 @@ type Plan struct {
 	// is applied.
 	Settings []Setting `json:"settings"`
 	// NeedsNewProcess is true if only a process started with [Plan.Environ]
-	// gets all of the plan. Otherwise a running process gets it by setting the
-	// variables and opening the libraries of Preload in order, as Apply does.
+	// gets all of the plan, because a user's profile extends the library path.
+	// Otherwise a running process gets it by setting the variables and opening
+	// the libraries of Preload in order, under their base names, as Apply does.
 	NeedsNewProcess bool     `json:"needs_new_process"`
 	Preload         []string `json:"preload"`
 	// Network is what NCCL will use between hosts.

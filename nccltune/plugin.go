@@ -103,7 +103,12 @@ func (m *machine) planLoading() (preload []string, newProcess bool) {
 		return nil, true
 	}
 	name, file := m.findPlugin("net")
-	byPath := file != "" && name != file && !m.loads(file) && m.canNameByPath(name, file)
+	var inner []string
+	if m.isVendors(file) {
+		inner = where(m.fabric.opens, func(name string) bool { return m.findLibrary(name, m.value(libraryPath)) != "" })
+	}
+	// A plugin that opens another is Google's checker, which may object to a variable that it does not expect.
+	byPath := file != "" && name != file && len(inner) == 0 && !m.loads(file) && m.canNameByPath(name, file)
 
 	l := m.newLoading()
 	for _, kind := range pluginKinds {
@@ -113,13 +118,8 @@ func (m *machine) planLoading() (preload []string, newProcess bool) {
 			l.open(name, "")
 		}
 	}
-	if m.isVendors(file) {
-		for _, name := range m.fabric.opens {
-			l.open(name, m.readLibrary(file).runPath)
-		}
-	}
-	if l.newProcess {
-		return nil, true
+	for _, name := range inner {
+		l.open(name, m.readLibrary(file).runPath)
 	}
 	if byPath {
 		m.replace(Setting{
@@ -132,7 +132,7 @@ func (m *machine) planLoading() (preload []string, newProcess bool) {
 
 // canNameByPath reports whether NCCL_NET_PLUGIN may be file in place of name.
 // If no NCCL is found to tell its version, loading the file first is the surer
-// way, provided that the loader will then know it by name.
+// way, provided that name is its soname.
 func (m *machine) canNameByPath(name, file string) bool {
 	if c, set := m.chosen[pluginVar]; set && (c.by != vendor || c.origin != m.fabric.source) {
 		return false

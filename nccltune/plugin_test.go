@@ -99,7 +99,7 @@ func TestPathIsGivenOnlyToAnNCCLThatTakesOne(t *testing.T) {
 		{join(installed("2.30.7"), files{"venv/lib/python3.12/site-packages/nvidia_nccl_cu12-2.27.3.dist-info/": ""}), false},
 	} {
 		plan := planAt(t, join(efaCard, ofiCurrent, c.files).write(t), "PATH=/venv/bin")
-		if byPath := appliedValue(plan, pluginVar) == ofiFile; byPath != c.byPath || plan.NeedsNewProcess == byPath || plan.Network.Plugin != ofiFile {
+		if byPath := appliedValue(plan, pluginVar) == ofiFile; byPath != c.byPath || slices.Contains(plan.Preload, ofiFile) == byPath || plan.Network.Plugin != ofiFile {
 			t.Errorf("%v: %+v", c.files, plan)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/internal/launcher/process"
+	"github.com/clusterenv/sdk/internal/sys/soname"
 	"github.com/clusterenv/sdk/nccltune"
 )
 
@@ -25,8 +26,14 @@ type pythonRequest struct {
 type pythonReply struct {
 	Answer    pythonAnswer      `json:"answer"`
 	Variables map[string]string `json:"variables,omitempty"`
-	Preload   []string          `json:"preload,omitempty"`
+	Preload   []pythonLibrary   `json:"preload,omitempty"`
 	Error     string            `json:"error,omitempty"`
+}
+
+// A pythonLibrary is to be opened by its full path, and then through its alias if the loader does not know it by name.
+type pythonLibrary struct {
+	File  string `json:"file"`
+	Alias []byte `json:"alias"`
 }
 
 // A pythonAnswer stands in for what Detect remembers within a process, since a
@@ -82,7 +89,10 @@ func answerPython(cmd *cobra.Command, request pythonRequest) (reply pythonReply,
 		if plan.NeedsNewProcess {
 			return reply, fmt.Errorf("%w: start this program with `clusterenv exec --`, or pass tune=False", nccltune.ErrNeedsNewProcess)
 		}
-		env, reply.Preload = plan.Environ(base), plan.Preload
+		env = plan.Environ(base)
+		for _, file := range plan.Preload {
+			reply.Preload = append(reply.Preload, pythonLibrary{file, soname.Alias(file)})
+		}
 	}
 	reply.Variables = process.Parse(addedVariables(info, base, env))
 	return reply, nil

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import ctypes
 import os
@@ -10,6 +11,7 @@ import sys
 from clusterenv._command import Error
 
 _USE_EXEC = "start this program with `clusterenv exec --`"
+_MFD_CLOEXEC = 1  # Pythons that were built against an old C library have no os.memfd_create
 
 # Libraries that read OMP_NUM_THREADS only as they load: part of the file's name,
 # a variable that comes before that one, and the names of the function that sets the count.
@@ -24,7 +26,7 @@ _THREAD_POOLS = (
 )
 
 
-def apply(variables: dict[str, str], preload: list[str]) -> None:
+def apply(variables: dict[str, str], preload: list[dict[str, str]]) -> None:
     """Set the variables, or raise Error and set none. preload makes up for a longer LD_LIBRARY_PATH."""
     changed = {name: value for name, value in variables.items() if os.environ.get(name) != value}
     late = sorted(name for name in changed if name.startswith(("NCCL_", "FI_")))
@@ -32,12 +34,24 @@ def apply(variables: dict[str, str], preload: list[str]) -> None:
         raise Error(f"NCCL has started, too soon to see {', '.join(late)}; call setup() earlier, or {_USE_EXEC}")
     for library in preload:
         try:
-            ctypes.CDLL(library, os.RTLD_LAZY | os.RTLD_LOCAL)
+            _preload(library["file"], base64.b64decode(library["alias"]))
         except OSError as error:
             raise Error(f"{error}; {_USE_EXEC}") from error
     os.environ.update(changed)
     if changed.get("OMP_NUM_THREADS", "").isdigit():
         _limit_threads(int(changed["OMP_NUM_THREADS"]))
+
+
+def _preload(file: str, alias: bytes) -> None:
+    """Open a library so that the loader knows it by its base name. alias is a library that needs it by that name."""
+    ctypes.CDLL(file, os.RTLD_LAZY)
+    try:
+        ctypes.CDLL(os.path.basename(file), os.RTLD_LAZY | os.RTLD_NOLOAD)
+    except OSError:
+        # It stays open: another library under its number would be taken for this one.
+        descriptor = ctypes.CDLL(None).memfd_create(b"alias", _MFD_CLOEXEC)
+        os.write(descriptor, alias)
+        ctypes.CDLL(f"/proc/self/fd/{descriptor}", os.RTLD_LAZY)
 
 
 def _nccl_started() -> bool:

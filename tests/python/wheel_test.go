@@ -4,6 +4,7 @@ package python
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/clusterenv/sdk/internal/sys/soname"
 	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
@@ -48,7 +50,11 @@ func install(t testing.TB, wheel, peer string) string {
 }
 
 func TestPackageOnPython39(t *testing.T) {
-	run(t, install(t, buildWheel(t), "mpi4py-ompi"), "testdata/test_package.py")
+	python, library := install(t, buildWheel(t), "mpi4py-ompi"), filepath.Join(t.TempDir(), "libplugin.so")
+	run(t, lab.Tool(t, "cc"), "-shared", "-Wl,-soname,libother.so", "-o", library, "testdata/plugin.c")
+	t.Setenv("LIBRARY", library)
+	t.Setenv("ALIAS", base64.StdEncoding.EncodeToString(soname.Alias(library)))
+	run(t, python, "testdata/test_package.py")
 }
 
 func TestLongUnderLaunchers(t *testing.T) {

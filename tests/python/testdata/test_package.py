@@ -69,7 +69,7 @@ class PackageTest(unittest.TestCase):
             assert clusterenv.detect().rank == 1
         """)
 
-    def test_a_library_path_works_or_raises(self):
+    def test_a_library_path_from_a_profile_raises(self):
         with tempfile.TemporaryDirectory() as folder:
             profile = os.path.join(folder, "profiles.json")
             with open(profile, "w") as file:
@@ -84,6 +84,18 @@ class PackageTest(unittest.TestCase):
                 CLUSTERENV_CONFIG=profile,
             )
         self.assertIn("clusterenv exec", got)
+
+    def test_a_library_is_preloaded_under_a_name_that_is_not_its_soname(self):
+        self.python(
+            """
+            import ctypes
+            from clusterenv import _process
+            _process.apply({}, [{"file": os.environ["LIBRARY"], "alias": os.environ["ALIAS"]}])
+            assert ctypes.CDLL(os.path.basename(os.environ["LIBRARY"])).answer() == 42
+            """,
+            LIBRARY=os.environ["LIBRARY"],
+            ALIAS=os.environ["ALIAS"],
+        )
 
     def test_loaded_openmp_gets_the_thread_count(self):
         self.python(
