@@ -2,6 +2,7 @@ package auth
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -55,12 +56,13 @@ func (l *peerList) issue(conn net.Conn, host string, k key) ([]byte, error) {
 	return k[:], nil
 }
 
+// ErrNotListed is a refusal that is not final, because the listener may not yet find the dialer's name.
+var ErrNotListed = errors.New("the other end does not find this one's address among the platform's peers")
+
 // redeem trusts the listener, which was reached at the address that the platform gave.
-// A refusal is not final, because the listener may not yet find this host's name.
 func (l *peerList) redeem(conn net.Conn, issued []byte) (key, error) {
 	if len(issued) != len(key{}) {
-		return key{}, fmt.Errorf("the other end does not find this one's address, %v, among the platform's peers; check that their names resolve, or %s",
-			endpoint(conn.LocalAddr()).Addr(), setSecret)
+		return key{}, fmt.Errorf("%w; check that one of their names resolves to %v, or %s", ErrNotListed, endpoint(conn.LocalAddr()).Addr(), setSecret)
 	}
 	return key(issued), nil
 }

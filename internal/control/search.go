@@ -240,7 +240,8 @@ func (s *search) dialPreferringIPv4(ctx context.Context, at netip.AddrPort) (*so
 
 // note keeps the reason for a failed attempt, and ends a search that is hopeless.
 func (s *search) note(ctx context.Context, err error) {
-	if err == nil || ctx.Err() != nil {
+	// A dial can see that the deadline has passed before the context does.
+	if end, limited := ctx.Deadline(); err == nil || ctx.Err() != nil || limited && time.Now().After(end) {
 		return
 	}
 	s.mu.Lock()
@@ -258,9 +259,21 @@ func (s *search) note(ctx context.Context, err error) {
 		} else if time.Since(s.refusedAt) > linger && s.rivalPort == 0 {
 			s.finish(err)
 		}
-	case !errors.Is(s.obstacle, auth.ErrRefused) && (!errors.Is(s.obstacle, syscall.ECONNREFUSED) || !errors.Is(err, syscall.ECONNREFUSED)):
+	case supersedes(err, s.obstacle):
 		s.obstacle = err
 	}
+}
+
+// supersedes reports whether err says more than an earlier obstacle. Most ports of
+// the series have no listener, which must not hide what a root at another has answered.
+func supersedes(err, earlier error) bool {
+	switch {
+	case errors.Is(earlier, auth.ErrRefused), errors.Is(earlier, auth.ErrNotListed):
+		return false
+	case errors.Is(earlier, syscall.ECONNREFUSED):
+		return !errors.Is(err, syscall.ECONNREFUSED)
+	}
+	return true
 }
 
 // whyNot says what has kept the search from finding a root.
