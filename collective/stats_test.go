@@ -38,7 +38,11 @@ func TestStatsCountEveryCall(t *testing.T) {
 			}
 			calls := c.Stats().Calls
 			for kind, got := range calls {
-				if [2]int64{got.Count, got.Bytes} != want[kind] || got.Time <= 0 || got.Time > 2*time.Since(start) {
+				limit := time.Since(start)
+				if got.Count >= rounds { // an estimate, in which a slow sample can stand for 64 calls
+					limit *= 64
+				}
+				if [2]int64{got.Count, got.Bytes} != want[kind] || got.Time <= 0 || got.Time > limit {
 					t.Errorf("%s: got %+v in %v; want count and bytes %v", kind, got, time.Since(start), want[kind])
 				}
 			}

@@ -46,16 +46,21 @@ type interruption struct{ signal syscall.Signal }
 
 func (i interruption) Error() string { return fmt.Sprintf("got the signal %q", i.signal) }
 
+// interrupts is not empty from the moment that a signal has come, a little before the context of interruptible ends.
+var interrupts = make(chan os.Signal, 1)
+
 // interruptible returns a context that the first SIGINT or SIGTERM ends. A
 // second has its usual effect.
 func interruptible() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 1)
 	notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	notify(interrupts, syscall.SIGINT, syscall.SIGTERM)
 	go func() {
 		sig := <-signals
-		signal.Stop(signals)
 		cancel(interruption{sig.(syscall.Signal)})
+		signal.Stop(signals)
+		signal.Stop(interrupts)
 	}()
 	return ctx
 }

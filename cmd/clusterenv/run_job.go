@@ -126,6 +126,9 @@ func (l launcher) run() error {
 	signals, stop := forwardSignals(l.shutdown)
 	defer stop()
 	job.Signals = signals
+	if len(interrupts) > 0 { // it may have come too soon to be forwarded
+		<-l.cmd.Context().Done()
+	}
 	if err := context.Cause(l.cmd.Context()); err != nil {
 		return err
 	}

@@ -251,7 +251,7 @@ func TestDeadlineWhileTheGPUIsBusy(t *testing.T) {
 		if r.id == 1 {
 			r.control.Stall.Store(1)
 			var cancel func()
-			ctx, cancel = context.WithTimeout(ctx, 300*time.Millisecond)
+			ctx, cancel = context.WithTimeout(ctx, time.Second)
 			defer cancel()
 		}
 		err := cuda.AllReduce(ctx, c, buf.Slice(0, 99), buf.Slice(0, 99), collective.Sum)

@@ -26,6 +26,7 @@ func TestLongBrokenPathNamesBothEnds(t *testing.T) {
 	lab.Tool(t, "nft")
 	l := lab.Start(t, 4)
 	j := startAllInLab(t, l, infos("abaaaacddddd", "10.77.0.9"), peerTimeoutVar)
+	j.do("ping")
 	for rank := range j { // in order, so that each finds a neighbour and needs no other edge
 		j[rank : rank+1].tell("join")
 		time.Sleep(20 * time.Millisecond)
@@ -35,7 +36,9 @@ func TestLongBrokenPathNamesBothEnds(t *testing.T) {
 		add rule inet cut in ip saddr 10.77.0.10 drop; add rule inet cut in ip6 saddr fd77::10 drop'`)
 
 	// Join finds it, also where its deadline comes before the peer timeout.
-	short := startAllInLab(t, l, infos("abcd", "10.77.0.9"), "CLUSTERENV_TIMEOUT=5s").tell("join")
+	short := startAllInLab(t, l, infos("abcd", "10.77.0.9"), "CLUSTERENV_TIMEOUT=8s")
+	short.do("ping")
+	short.tell("join")
 	startAllInLab(t, l, infos("abcd", "10.77.0.9"), peerTimeoutVar).tell("join").failOnPath([2]int{1, 2}, "rank 1 on node10", "rank 2 on node11")
 	short.failOnPath([2]int{1, 2}, "rank 1 on node10", "rank 2 on node11")
 

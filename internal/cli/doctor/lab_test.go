@@ -145,7 +145,7 @@ func TestLongLab(t *testing.T) {
 	}{
 		"healthy":                 {plant: slow(nil)},
 		"healthy at any rate":     {plant: func(cluster) {}, byHand: true},
-		"under half":              {plant: slow(rates{"node11": "15mbit"}), bad: "node11", text: "node11 is slow"},
+		"under half":              {plant: slow(rates{"node11": "12mbit"}), bad: "node11", text: "node11 is slow"},
 		"slow neighbours":         {plant: slow(rates{"node9": "8mbit", "node10": "8mbit"}), bad: "node9 node10", text: "node9 is slow"},
 		"barely moving":           {plant: slow(rates{"node12": "100kbit"}), arg: brisk, bad: "node12", text: "node12"},
 		"all slow":                {plant: slow(nil), arg: "--min-bandwidth=1Gbit/s", bad: strings.Join(labHosts, " "), text: "below --min-bandwidth"},

@@ -95,15 +95,16 @@ func reset(conn net.Conn) {
 // measure returns the speed of all streams together. A stream that fails adds nothing.
 func (a *Agent) measure(req request) (total network.Speed) {
 	speeds := make([]network.Speed, req.Streams)
-	var connected, streams sync.WaitGroup
-	connected.Add(req.Streams)
+	var ready, streams sync.WaitGroup
+	ready.Add(req.Streams)
 	for i := range speeds {
 		streams.Go(func() {
+			// Rates add up only if they are from the same time, so the streams start together.
+			awaitOthers := sync.OnceFunc(func() { ready.Done(); ready.Wait() })
+			defer awaitOthers()
 			to := req.Members[0]
-			conn, err := a.dialMember(a.ctx, to, to.dataAddrs(), fullSegments)
-			connected.Done()
-			if connected.Wait(); err == nil {
-				speeds[i] = a.transmit(conn, req.Duration)
+			if conn, err := a.dialMember(a.ctx, to, to.dataAddrs(), fullSegments); err == nil {
+				speeds[i] = a.transmit(conn, req.Duration, awaitOthers)
 			}
 		})
 	}
@@ -115,7 +116,8 @@ func (a *Agent) measure(req request) (total network.Speed) {
 }
 
 // transmit sends until the receiver replies with the rate that it saw, and closes conn.
-func (a *Agent) transmit(conn net.Conn, d time.Duration) (speed network.Speed) {
+// It calls ready between its pings and its data.
+func (a *Agent) transmit(conn net.Conn, d time.Duration, ready func()) (speed network.Speed) {
 	var sending sync.WaitGroup
 	defer sending.Wait()
 	defer reset(conn)
@@ -136,6 +138,7 @@ func (a *Agent) transmit(conn net.Conn, d time.Duration) (speed network.Speed) {
 		shortest = min(shortest, time.Since(start))
 	}
 
+	ready()
 	sending.Go(func() {
 		for err := error(nil); err == nil; {
 			_, err = conn.Write(zeros)
@@ -180,9 +183,10 @@ func receive(conn net.Conn, req request) {
 		}
 		_, _ = conn.Write(buf[:1])
 	}
+	_ = conn.SetReadDeadline(time.Now().Add(req.Duration + req.Wait))
+	_, _ = conn.Read(buf[:1]) // the sender may first wait for its other streams
 	start := time.Now()
 	from, received := start, 0
-	_ = conn.SetReadDeadline(start.Add(req.Duration + req.Wait))
 	for counting := false; time.Since(from) < req.Duration*3/4 || received < leastReceived; {
 		n, err := conn.Read(buf)
 		if received += n; err != nil {
