@@ -14,6 +14,7 @@ type executor struct {
 	host    *host
 	conns   connections
 	burst   int  // the most to move before other steps get a turn
+	stride  int  // of steps in lockstep
 	oneHost bool // the world has no other
 
 	// Of the call.
@@ -35,6 +36,8 @@ type executor struct {
 	}
 	scratch, incoming []byte
 	bufs              [][]byte
+	oneWay            reduce.OneWay
+	loops             []reduce.Loop
 	awaited           []int32
 }
 
@@ -68,7 +71,11 @@ func (x *executor) run(r *schedule.Round) error {
 	if overlapped {
 		return x.runOverlapped()
 	}
-	for i := range r.Steps {
+	for i := 0; i < len(r.Steps); i++ {
+		if n := x.lockstep(r.Steps[i:]); n > 0 {
+			i += n - 1
+			continue
+		}
 		step := &r.Steps[i]
 		if isBarrier(step) {
 			x.enterBarrier()
@@ -81,6 +88,47 @@ func (x *executor) run(r *schedule.Round) error {
 		}
 	}
 	return nil
+}
+
+// lockstep runs the copies and reductions that steps begin with together, where that pays, and returns their number.
+func (x *executor) lockstep(steps []schedule.Step) (n int) {
+	for _, s := range steps[:min(len(steps), x.round.Lockstep)] {
+		if s.Op != schedule.Copy && s.Op != schedule.Reduce || s.OneWay {
+			break
+		}
+		n++
+	}
+	if n < 2 {
+		return 0
+	}
+	loops, operands := x.loops[:0], x.bufs[:0]
+	for i := range steps[:n] {
+		s, first := &steps[i], len(operands)
+		l := reduce.Loop{Dst: x.bytes(&s.Dst), Stream: s.Stream}
+		if s.Op == schedule.Copy {
+			if src := x.bytes(&s.Src); address(src) != address(l.Dst) {
+				operands = append(operands, src)
+			}
+		} else {
+			operands, l.Reducer, l.Divisor = x.appendOperands(operands, s), x.reducer, x.divisorOf(s)
+		}
+		if l.Srcs = operands[first:]; len(l.Srcs) > 0 {
+			loops = append(loops, l)
+		}
+	}
+	reduce.RunInLockstep(loops, x.stride)
+	clear(loops) // let go of the caller's buffers
+	clear(operands)
+	x.loops, x.bufs = loops, operands
+	return n
+}
+
+func (x *executor) appendOperands(operands [][]byte, s *schedule.Step) [][]byte {
+	spans := x.round.OperandsOf(s)
+	for i := range spans {
+		operands = append(operands, x.bytes(&spans[i]))
+	}
+	return operands
 }
 
 func isBarrier(s *schedule.Step) bool { return s.Op == schedule.Barrier || s.Op == schedule.Swap }
@@ -122,6 +170,8 @@ func (x *executor) apply(s *schedule.Step) error {
 	case schedule.Copy:
 		switch dst, src := x.bytes(&s.Dst), x.bytes(&s.Src); {
 		case address(dst) == address(src):
+		case s.OneWay:
+			x.oneWay.Copy(dst, src)
 		case s.Stream:
 			reduce.CopyStream(dst, src)
 		default:
@@ -164,10 +214,7 @@ func (x *executor) leaveBarrier(s *schedule.Step) error {
 }
 
 func (x *executor) reduce(s *schedule.Step) {
-	dst, spans, operands := x.bytes(&s.Dst), x.round.OperandsOf(s), x.bufs[:0]
-	for i := range spans {
-		operands = append(operands, x.bytes(&spans[i]))
-	}
+	dst, operands := x.bytes(&s.Dst), x.appendOperands(x.bufs[:0], s)
 	if s.Op == schedule.Merge {
 		var checksum uint64
 		for i, frame := range operands {
@@ -176,12 +223,7 @@ func (x *executor) reduce(s *schedule.Step) {
 		binary.LittleEndian.PutUint64(dst[wire.CallSize:], checksum)
 		dst = dst[schedule.FrameHeader:]
 	}
-	// Streaming treats an unaligned start apart, which could give the ranks different NaNs.
-	if s.Stream && address(dst)%64 == 0 {
-		x.reducer.ReduceStream(dst, operands, x.divisorOf(s))
-	} else {
-		x.reducer.Reduce(dst, operands, x.divisorOf(s))
-	}
+	(&reduce.Loop{Dst: dst, Srcs: operands, Reducer: x.reducer, Divisor: x.divisorOf(s), Stream: s.Stream}).Run()
 	clear(operands) // let go of the caller's buffers
 	x.bufs = operands
 }

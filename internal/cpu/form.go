@@ -53,11 +53,12 @@ func form(ctx context.Context, world *control.World, tuning Tuning) (*Engine, er
 	}
 	m, h := &e.monitor, &e.host
 	m.world, m.longWait, m.waitedFor = world, tuning.LongWait, make([]atomic.Int64, e.size)
+	m.takesTurns = m.ranksPerCPU > 1 && m.ranksPerCPU <= maxYielders && !m.fewThreads && m.inKernel == h.Size
 	m.status.messages = map[int]messageCount{}
 	h.monitor, h.ranks = m, e.layout.Members(e.layout.HostOf(e.rank))
 	h.operands, h.imported = make([][]byte, h.Size), make([]export, h.Size)
 	e.exec = executor{
-		monitor: m, host: h, burst: tuning.Burst, oneHost: e.layout.Hosts() == 1,
+		monitor: m, host: h, burst: tuning.Burst, stride: tuning.Stride, oneHost: e.layout.Hosts() == 1,
 		bufs: make([][]byte, 0, transport.MaxBuffers), awaited: make([]int32, 0, transport.MaxBuffers),
 		conns: connections{monitor: m, host: h, byKey: map[connectionKey]*connection{}, established: make(chan struct{}, 1)},
 	}

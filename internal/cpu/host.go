@@ -8,6 +8,7 @@ import (
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/schedule"
 	"github.com/clusterenv/sdk/internal/sys"
+	"github.com/clusterenv/sdk/internal/sys/cpus"
 	"github.com/clusterenv/sdk/internal/transport/shm"
 )
 
@@ -18,6 +19,7 @@ type host struct {
 	ranks    []int32 // by member
 	operands [][]byte
 
+	barriers uint // that await has counted
 	arrived  int  // how many members are known to be in this barrier
 	signed   bool // the barrier is the call's first, and so carries its signature
 	own      announcement
@@ -77,14 +79,24 @@ func (h *host) passed() (bool, error) {
 	return true, nil
 }
 
-// await waits for the barrier, for a rank that has nothing else to do.
+// barriersPerLookup spreads the cost of asking for the CPU, a sixth of a short call (crowded).
+const barriersPerLookup = 32
+
+// await waits for the barrier, for a rank that has nothing else to do. Where ranks take
+// turns on the CPUs, it keeps its own if all that share it have arrived: they could only hand it back.
 func (h *host) await() error {
 	m := h.monitor
+	if m.takesTurns {
+		if h.barriers++; h.barriers%barriersPerLookup == 1 {
+			h.NoteCPU(cpus.Current())
+		}
+	}
 	for member := range h.Size {
 		if member == h.Self {
 			continue
 		}
 		for w := (wait{awaited: h.ranks[member:][:1]}); !h.Arrived(member); {
+			w.elsewhere = m.takesTurns && !h.AwaitsCPU()
 			if m.spin(&w) {
 				continue
 			}

@@ -81,6 +81,7 @@ func decodeLocality(record []byte) (locality, error) {
 // A load says how oversubscribed a rank's processors are.
 type load struct {
 	ranksPerCPU float64
+	inKernel    int  // ranks
 	fewThreads  bool // more ranks are in this process than it has threads
 }
 
@@ -114,5 +115,5 @@ func (c *competitors) load(threads int, quota func() (cpus float64, group uint64
 			perCPU = max(perCPU, float64(c.inNode)/limit)
 		}
 	}
-	return load{perCPU, c.inProcess > threads}
+	return load{perCPU, c.inKernel, c.inProcess > threads}
 }

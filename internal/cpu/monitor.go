@@ -26,6 +26,7 @@ type monitor struct {
 	status status
 
 	load
+	takesTurns bool // on its CPUs with a few other ranks, all of which share its memory
 	longWait   time.Duration
 	graceEnd   time.Time
 	yieldAgain time.Duration // since epoch

@@ -18,6 +18,8 @@ type Tuning struct {
 	Short int
 	// Burst is the most that is sent, received or reduced before other steps get a turn (tcp).
 	Burst int
+	// Stride is what each of the steps in lockstep does in its turn; a multiple of 64 (heap).
+	Stride int
 	// Pipe is what can be in flight from one rank of a host to another; a power of two.
 	Pipe int
 	// Group is the most ranks that share one memory.
@@ -28,11 +30,12 @@ type Tuning struct {
 
 // DefaultTuning is the only Tuning that users get.
 var DefaultTuning = Tuning{
-	Tuning: schedule.DefaultTuning, Short: shm.ShortSize, Burst: 256 << 10, Pipe: 128 << 10, Group: shm.MaxMembers, LongWait: 5 * time.Second,
+	Tuning: schedule.DefaultTuning, Short: shm.ShortSize, Burst: 256 << 10, Stride: 2 << 10, Pipe: 128 << 10,
+	Group: shm.MaxMembers, LongWait: 5 * time.Second,
 }
 
 // TinyTuning makes buffers of a few hundred bytes take every path, for tests.
-var TinyTuning = Tuning{Tuning: schedule.TinyTuning, Short: 48, Burst: 61, Pipe: 256, Group: 5, LongWait: DefaultTuning.LongWait}
+var TinyTuning = Tuning{Tuning: schedule.TinyTuning, Short: 48, Burst: 61, Stride: 64, Pipe: 256, Group: 5, LongWait: DefaultTuning.LongWait}
 
 // memory returns the layout of the memory that members ranks share, in a world of size.
 func (t *Tuning) memory(members, size int) shm.Layout {

@@ -38,11 +38,12 @@ var epoch = time.Now()
 
 // A wait is one stretch without progress.
 type wait struct {
-	awaited  []int32 // the ranks that could end it
-	tries    int
-	start    time.Duration // since epoch
-	waited   time.Duration
-	reported time.Duration // how long it had lasted when it was last logged
+	awaited   []int32 // the ranks that could end it
+	elsewhere bool    // they are known to run on other CPUs
+	tries     int
+	start     time.Duration // since epoch
+	waited    time.Duration
+	reported  time.Duration // how long it had lasted when it was last logged
 }
 
 // tick reads the clock, and charges the time since it last did to the awaited ranks.
@@ -64,7 +65,8 @@ func (m *monitor) tick(w *wait) (now time.Duration) {
 // when the wait has become long enough to sleep.
 func (m *monitor) spin(w *wait) bool {
 	w.tries++
-	if spinning := m.ranksPerCPU <= 1 && w.waited < spinTime; spinning && w.tries%triesPerTick != 0 {
+	spinning := (m.ranksPerCPU <= 1 || w.elsewhere) && w.waited < spinTime
+	if spinning && w.tries%triesPerTick != 0 {
 		reduce.Pause()
 		return true
 	}
@@ -74,7 +76,7 @@ func (m *monitor) spin(w *wait) bool {
 	case m.fewThreads:
 		runtime.Gosched()
 		m.tick(w)
-	case m.ranksPerCPU > 1 || w.waited >= spinTime:
+	case !spinning:
 		return m.yield(w, now)
 	}
 	return true

@@ -25,6 +25,19 @@ func (p *Plan) windows() {
 	}
 }
 
+// lockstep returns Round.Lockstep. More streams of data at once than these only evict each other (heap, crowded).
+func (p *Plan) lockstep() int {
+	switch {
+	case p.hosts > 1:
+		return 0
+	case p.size == 2:
+		return 3
+	case p.Algorithm == Shares && p.Len >= p.tuning.Stream:
+		return 2
+	}
+	return 0
+}
+
 // inPairs reports whether each part of a window has one reader, and so goes by PingPong and not by slot.
 func (p *Plan) inPairs() bool { return p.Kind.SplitsSrc() || p.size == 2 }
 
@@ -33,16 +46,18 @@ func (p *Plan) post(lo, hi int) {
 	if !has(p.Announced.CopySrc, p.member) {
 		return
 	}
-	oneWay := (p.Kind.FromRoot() || p.Kind.ToRoot()) && p.Announced.Longest >= p.tuning.OneWay
+	add := func(to Buffer, peer int, src Span) {
+		if p.copy(span(to, 0, src.Len).of(to, peer), src, Range{}); src.Len >= p.tuning.OneWay {
+			p.last().OneWay = p.Kind.FromRoot() || p.Kind.ToRoot()
+		}
+	}
 	if !p.inPairs() {
-		src := span(Src, 0, p.Len).cut(lo, hi)
-		p.stream(span(OutSlot, 0, src.Len), src, oneWay)
+		add(OutSlot, 0, span(Src, 0, p.Len).cut(lo, hi))
 		return
 	}
 	for peer := range p.size {
 		if peer != p.rank && p.HasDst(peer) {
-			src := p.SrcFor(peer).cut(lo, hi)
-			p.stream(span(PingPong, 0, src.Len).of(PingPong, peer), src, oneWay)
+			add(PingPong, peer, p.SrcFor(peer).cut(lo, hi))
 		}
 	}
 }
@@ -107,20 +122,15 @@ func (p *Plan) shares() {
 		whole := span(Dst, 0, p.Len).cut(segment*width, (segment+1)*width)
 		return whole.cut(share(whole.Len, p.size, member, cacheLine))
 	}
-	for i := 1; p.round >= 2 && p.HasDst(p.rank) && i < p.size; i++ {
-		peer := wrap(p.rank+i, p.size)
-		dst := shareOf(p.round-2, peer)
-		if has(p.Announced.ExportDst, peer) {
-			p.deliver(dst, dst.of(PeerDst, peer))
-		} else {
-			p.deliver(dst, span(InSlot, 0, dst.Len).of(InSlot, peer))
-		}
-	}
 	if p.round >= 1 {
 		p.reduceShare(shareOf(p.round-1, p.rank))
 	}
-	for peer := 0; has(p.Announced.CopySrc, p.member) && peer < p.size; peer++ {
-		if peer != p.rank {
+	for i := 1; i < p.size; i++ {
+		peer := wrap(p.rank+i, p.size)
+		if p.round >= 2 && p.HasDst(p.rank) {
+			p.collectShare(shareOf(p.round-2, peer), peer)
+		}
+		if has(p.Announced.CopySrc, p.member) {
 			part := shareOf(p.round, peer)
 			p.copy(span(PingPong, 0, part.Len).of(PingPong, peer), part.of(Src, 0), Range{})
 		}
@@ -130,6 +140,14 @@ func (p *Plan) shares() {
 		p.add(Swap, Range{})
 	case !p.finished || p.Announced.exports():
 		p.add(Barrier, Range{})
+	}
+}
+
+func (p *Plan) collectShare(dst Span, peer int) {
+	if has(p.Announced.ExportDst, peer) {
+		p.deliver(dst, dst.of(PeerDst, peer))
+	} else {
+		p.deliver(dst, span(InSlot, 0, dst.Len).of(InSlot, peer))
 	}
 }
 

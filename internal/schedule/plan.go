@@ -161,6 +161,7 @@ func (p *Plan) Next() bool {
 }
 
 func (p *Plan) makeRound(evenIfEmpty bool) bool {
+	p.Lockstep = p.lockstep()
 	for p.reset(); !p.finished; {
 		switch p.Algorithm {
 		case Windows:

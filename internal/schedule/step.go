@@ -98,6 +98,7 @@ type Step struct {
 	Final    bool // the last reduction of these elements, which divides an average
 	Ahead    bool // a Send that the peer receives in the next round, and that may last until that ends
 	Stream   bool // Dst is written past the cache
+	OneWay   bool // a long Copy to memory in which nothing comes back
 }
 
 // Len returns the bytes that s moves.
@@ -110,6 +111,9 @@ type Round struct {
 	Steps    []Step
 	Operands []Span
 	Scratch  int // the length of Scratch that the steps use
+	// Lockstep is how many copies and reductions in a row may advance together. If it is
+	// not zero, steps that share memory have it at the same offsets from their starts.
+	Lockstep int
 }
 
 // OperandsOf returns the operands of a Reduce or a Merge.

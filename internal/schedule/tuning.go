@@ -13,8 +13,8 @@ type Tuning struct {
 	// Whole is the most, from all of a host's ranks, that each reduces in full. Above it
 	// each of three or more reduces a share, which costs another barrier (crowded).
 	Whole int
-	// OneWay is the least block of a rooted call that is posted past the cache. With
-	// nothing coming back in its place, a cached line would cross between cores twice (others).
+	// OneWay is the least post of a rooted call that may go past the cache. With
+	// nothing coming back in its place, a cached line crosses between cores twice (others).
 	OneWay int
 	// Stream is the least result that is written past the cache (heap, others).
 	Stream int
@@ -58,7 +58,7 @@ var DefaultTuning = Tuning{
 
 // TinyTuning makes buffers of a few hundred bytes take every path, for tests.
 var TinyTuning = Tuning{
-	Window: 512, Piece: 128, Whole: 300, OneWay: 150, Stream: 700,
+	Window: 512, Piece: 128, Whole: 300, OneWay: 100, Stream: 700,
 	Eager: 128, Slice: 1024, MinBlock: 128, Segment: 72, Rail: 128, InFlight: 300, MaxPeers: 6,
 	Network: Network{Latency: 15e-6, Overhead: 6e-6, Bandwidth: 2e6, FarBandwidth: 1.5e6, Rails: 8},
 }

@@ -26,7 +26,6 @@ func emitCopyStream() {
 	function("streamVectors", "func(dst, src *byte, n int)")
 	dst, src, n := asm.Load(asm.Param("dst"), asm.GP64()), asm.Load(asm.Param("src"), asm.GP64()), asm.Load(asm.Param("n"), asm.GP64())
 	copyLoop(asm.VMOVNTDQ, dst, src, zeroed(), n)
-	asm.SFENCE()
 	leave()
 }
 
@@ -38,4 +37,11 @@ func copyLoop(move func(from, to operand.Op), dst, src, offset, end reg.Register
 		}
 		store(move, values, dst, offset)
 	})
+}
+
+// emitFence writes the function that must follow streaming stores before another core is told of them.
+func emitFence() {
+	function("fence", "func()")
+	asm.SFENCE()
+	asm.RET()
 }

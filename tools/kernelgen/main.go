@@ -62,8 +62,10 @@ func writeAVX2(assembly, stubs *bytes.Buffer) error {
 	emitHasF16C()
 	emitCopy()
 	emitCopyStream()
+	emitFence()
 	emitConversions()
-	emitSumFloat32Pair()
+	emitSumFloat32Pair("sumFloat32Pair", asm.VMOVDQU)
+	emitSumFloat32Pair("streamFloat32Pair", asm.VMOVNTDQ)
 	all := kernels(func(r reduction) bool { return r.op != "Avg" || r.float() || r.bits() < 64 })
 	for _, k := range all {
 		k.emit()

@@ -87,16 +87,12 @@ func (r reduction) emit() {
 		asm.Label(stopLabel)
 	}
 	asm.Store(offset, asm.ReturnIndex(0))
-	asm.TESTB(stream, stream)
-	asm.JE(operand.LabelRef("return"))
-	asm.SFENCE()
-	asm.Label("return")
 	leave()
 }
 
 // emitSumFloat32Pair writes the commonest case with no branch in its loop.
-func emitSumFloat32Pair() {
-	function("sumFloat32Pair", "func(dst, a, b *byte, n int)")
+func emitSumFloat32Pair(name string, move func(from, to operand.Op)) {
+	function(name, "func(dst, a, b *byte, n int)")
 	dst, a, b := asm.Load(asm.Param("dst"), asm.GP64()), asm.Load(asm.Param("a"), asm.GP64()), asm.Load(asm.Param("b"), asm.GP64())
 	n := asm.Load(asm.Param("n"), asm.GP64())
 	offset := zeroed()
@@ -108,7 +104,7 @@ func emitSumFloat32Pair() {
 		for i, m := range span(b, offset, vectors) {
 			asm.VADDPS(m, acc[i], acc[i])
 		}
-		store(asm.VMOVDQU, acc, dst, offset)
+		store(move, acc, dst, offset)
 	})
 	leave()
 }

@@ -14,6 +14,9 @@ func copyVectors(dst *byte, src *byte, n int)
 func streamVectors(dst *byte, src *byte, n int)
 
 //go:noescape
+func fence()
+
+//go:noescape
 func widenFloat16Vectors(dst *float32, src *uint16, n int)
 
 //go:noescape
@@ -27,6 +30,9 @@ func narrowBFloat16Vectors(dst *uint16, src *float32, n int)
 
 //go:noescape
 func sumFloat32Pair(dst *byte, a *byte, b *byte, n int)
+
+//go:noescape
+func streamFloat32Pair(dst *byte, a *byte, b *byte, n int)
 
 //go:noescape
 func sumInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int

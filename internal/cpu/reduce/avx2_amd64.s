@@ -62,7 +62,7 @@ by1_done:
 	RET
 
 // func streamVectors(dst *byte, src *byte, n int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·streamVectors(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -98,8 +98,13 @@ by1:
 	JLE      by1
 
 by1_done:
-	SFENCE
 	VZEROUPPER
+	RET
+
+// func fence()
+// Requires: MMX+
+TEXT ·fence(SB), NOSPLIT, $0
+	SFENCE
 	RET
 
 // func widenFloat16Vectors(dst *float32, src *uint16, n int)
@@ -388,8 +393,54 @@ by1_done:
 	VZEROUPPER
 	RET
 
+// func streamFloat32Pair(dst *byte, a *byte, b *byte, n int)
+// Requires: AVX
+TEXT ·streamFloat32Pair(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ n+24(FP), BX
+	XORL SI, SI
+	LEAQ -128(BX), DI
+	CMPQ SI, DI
+	JG   by4_done
+
+by4:
+	VMOVDQU  (CX)(SI*1), Y0
+	VMOVDQU  32(CX)(SI*1), Y1
+	VMOVDQU  64(CX)(SI*1), Y2
+	VMOVDQU  96(CX)(SI*1), Y3
+	VADDPS   (DX)(SI*1), Y0, Y0
+	VADDPS   32(DX)(SI*1), Y1, Y1
+	VADDPS   64(DX)(SI*1), Y2, Y2
+	VADDPS   96(DX)(SI*1), Y3, Y3
+	VMOVNTDQ Y0, (AX)(SI*1)
+	VMOVNTDQ Y1, 32(AX)(SI*1)
+	VMOVNTDQ Y2, 64(AX)(SI*1)
+	VMOVNTDQ Y3, 96(AX)(SI*1)
+	ADDQ     $0x00000080, SI
+	CMPQ     SI, DI
+	JLE      by4
+
+by4_done:
+	LEAQ -32(BX), BX
+	CMPQ SI, BX
+	JG   by1_done
+
+by1:
+	VMOVDQU  (CX)(SI*1), Y0
+	VADDPS   (DX)(SI*1), Y0, Y0
+	VMOVNTDQ Y0, (AX)(SI*1)
+	ADDQ     $0x00000020, SI
+	CMPQ     SI, BX
+	JLE      by1
+
+by1_done:
+	VZEROUPPER
+	RET
+
 // func sumInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·sumInt8(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -479,17 +530,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func prodInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·prodInt8(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -607,17 +653,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func minInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minInt8(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -707,17 +748,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func maxInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxInt8(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -807,17 +843,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func avgInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avgInt8(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -927,17 +958,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func andInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·andInt8(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -1027,17 +1053,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func orInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·orInt8(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -1127,17 +1148,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func xorInt8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·xorInt8(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -1227,17 +1243,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func minUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minUint8(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -1327,17 +1338,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func maxUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxUint8(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -1427,17 +1433,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func avgUint8(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avgUint8(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -1547,17 +1548,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func sumInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·sumInt16(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -1647,17 +1643,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func prodInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·prodInt16(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -1747,17 +1738,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func minInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minInt16(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -1847,17 +1833,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func maxInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxInt16(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -1947,17 +1928,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func avgInt16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avgInt16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -2133,17 +2109,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func sumInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·sumInt32(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -2233,17 +2204,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func prodInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·prodInt32(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -2333,17 +2299,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func minInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minInt32(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -2433,17 +2394,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func maxInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxInt32(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -2533,17 +2489,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func avgInt32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avgInt32(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -2727,17 +2678,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func minUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minUint32(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -2827,17 +2773,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func maxUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxUint32(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -2927,17 +2868,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func avgUint32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avgUint32(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -3121,17 +3057,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func sumInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·sumInt64(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -3221,17 +3152,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func prodInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·prodInt64(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -3361,17 +3287,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func minInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minInt64(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -3471,17 +3392,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func maxInt64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxInt64(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -3589,17 +3505,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func minUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minUint64(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -3707,17 +3618,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func maxUint64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxUint64(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -3825,17 +3731,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func sumFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·sumFloat32(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -3925,17 +3826,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func prodFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·prodFloat32(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -4025,17 +3921,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func minFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·minFloat32(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -4140,17 +4031,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func maxFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxFloat32(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -4263,17 +4149,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func avgFloat32(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avgFloat32(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -4407,17 +4288,12 @@ by1_stored:
 
 by1_done:
 stop:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func sumFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·sumFloat64(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -4507,17 +4383,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func prodFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·prodFloat64(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -4607,17 +4478,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func minFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·minFloat64(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -4722,17 +4588,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func maxFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxFloat64(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -4845,17 +4706,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func avgFloat64(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avgFloat64(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -4989,17 +4845,12 @@ by1_stored:
 
 by1_done:
 stop:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func sumFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·sumFloat16(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -5102,17 +4953,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func prodFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·prodFloat16(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -5215,17 +5061,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func minFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·minFloat16(SB), NOSPLIT, $0-72
 	MOVQ   dst+0(FP), AX
 	MOVQ   srcs_base+8(FP), CX
@@ -5340,17 +5181,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func maxFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·maxFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -5486,17 +5322,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func avgFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, F16C, MMX+
+// Requires: AVX, AVX2, F16C
 TEXT ·avgFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -5646,17 +5477,12 @@ by1_stored:
 
 by1_done:
 stop:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func sumBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·sumBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -5795,17 +5621,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func prodBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·prodBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -5944,17 +5765,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func minBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -6105,17 +5921,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func maxBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -6287,17 +6098,12 @@ by1_stored:
 	JLE  by1
 
 by1_done:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET
 
 // func avgBFloat16(dst *byte, srcs [][]byte, from int, to int, divisor int, stream bool) int
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·avgBFloat16(SB), NOSPLIT, $0-72
 	MOVQ         dst+0(FP), AX
 	MOVQ         srcs_base+8(FP), CX
@@ -6483,11 +6289,6 @@ by1_stored:
 
 by1_done:
 stop:
-	MOVQ  BX, ret+64(FP)
-	TESTB DI, DI
-	JE    return
-	SFENCE
-
-return:
+	MOVQ BX, ret+64(FP)
 	VZEROUPPER
 	RET

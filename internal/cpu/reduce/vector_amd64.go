@@ -20,7 +20,7 @@ var useVectors = cpu.X86.HasAVX2 && hasF16C()
 // reduce takes short cuts for the sum of float32, where a few nanoseconds count (BenchmarkShort).
 func (r *Reducer) reduce(dst []byte, srcs [][]byte, divisor int) {
 	n := len(dst)
-	plainSum := *r == Reducer{Float32, Sum} && divisor == 1
+	plainSum := r.addsFloat32(divisor)
 	switch {
 	case plainSum && len(srcs) == 2 && n <= pieceBytes && useVectors:
 		a, b := srcs[0][:n], srcs[1][:n]
@@ -54,11 +54,7 @@ func (r *Reducer) reduceStream(dst []byte, srcs [][]byte, divisor int) {
 	}
 	r.reduceFrom(dst[:head], srcs, 0, divisor, false)
 	r.reduceFrom(dst, srcs, head, divisor, true)
-}
-
-// toNextLine returns the bytes from the start of b to the boundary of a cache line.
-func toNextLine(b []byte) int {
-	return int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % lineBytes)
+	fence()
 }
 
 func copyCached(dst, src []byte) {
@@ -85,6 +81,7 @@ func copyStream(dst, src []byte) {
 		done += streamPiece(dst[done:n], src[done:n])
 	}
 	copy(dst[done:], src[done:])
+	fence()
 }
 
 // streamPiece copies up to a piece of whole lines and returns its length.
@@ -95,3 +92,51 @@ func streamPiece(dst, src []byte) int {
 	streamVectors(&dst[0], &src[0], n)
 	return n
 }
+
+// interleave is RunInLockstep, unless it returns false.
+func interleave(loops []Loop, stride int) bool {
+	longest := 0
+	for i := range loops {
+		if loops[i].Stream && toNextLine(loops[i].Dst) != 0 {
+			return false
+		}
+		longest = max(longest, len(loops[i].Dst))
+	}
+	if len(loops) < 2 || longest <= stride || !useVectors {
+		return false
+	}
+	for from := 0; from < longest; from += stride {
+		for i := range loops {
+			// The calls are made here, since the processor overlaps only what is a few hundred instructions apart.
+			switch l, to := &loops[i], from+stride; {
+			case to > len(l.Dst):
+				l.runRest(from)
+			case l.Reducer == nil && l.Stream:
+				streamVectors(&l.Dst[from], &l.Srcs[0][from:to][0], stride)
+			case l.Reducer == nil:
+				copyVectors(&l.Dst[from], &l.Srcs[0][from:to][0], stride)
+			case !l.Reducer.addsFloat32(l.Divisor) || len(l.Srcs) != 2:
+				l.Reducer.reduceFrom(l.Dst[:to], l.Srcs, from, l.Divisor, l.Stream)
+			case l.Stream:
+				streamFloat32Pair(&l.Dst[from], &l.Srcs[0][from:to][0], &l.Srcs[1][from:to][0], stride)
+			default:
+				sumFloat32Pair(&l.Dst[from], &l.Srcs[0][from:to][0], &l.Srcs[1][from:to][0], stride)
+			}
+		}
+	}
+	fence()
+	return true
+}
+
+// runRest runs what is left of l, if anything, from a multiple of 64 on.
+func (l *Loop) runRest(from int) {
+	switch {
+	case from >= len(l.Dst):
+	case l.Reducer == nil:
+		copy(l.Dst[from:], l.Srcs[0][from:])
+	default:
+		l.Reducer.reduceFrom(l.Dst, l.Srcs, from, l.Divisor, false)
+	}
+}
+
+func (r *Reducer) addsFloat32(divisor int) bool { return *r == Reducer{Float32, Sum} && divisor == 1 }

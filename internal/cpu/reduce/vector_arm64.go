@@ -18,3 +18,5 @@ func (r *Reducer) reduceStream(dst []byte, srcs [][]byte, divisor int) { r.reduc
 
 func copyCached(dst, src []byte) { copy(dst, src) }
 func copyStream(dst, src []byte) { copy(dst, src) }
+
+func interleave([]Loop, int) bool { return false }

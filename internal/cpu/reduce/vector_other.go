@@ -15,3 +15,5 @@ func copyStream(dst, src []byte) { copy(dst, src) }
 
 func narrowVectors(Type, []uint16, []float32) int { return 0 }
 func widenVectors(Type, []float32, []uint16) int  { return 0 }
+
+func interleave([]Loop, int) bool { return false }

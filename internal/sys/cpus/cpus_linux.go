@@ -5,6 +5,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -13,6 +14,13 @@ import (
 
 // Yield lets another thread have this CPU.
 func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// Current returns the CPU that the caller runs on, or 0 if that cannot be told.
+func Current() int {
+	var cpu uint32
+	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&cpu)), 0, 0)
+	return int(cpu)
+}
 
 // Kernel identifies the running kernel, whose CPUs its processes compete for.
 func Kernel() string {

@@ -10,6 +10,9 @@ import (
 // Yield lets something else run.
 func Yield() { runtime.Gosched() }
 
+// Current returns 0: the CPU cannot be told.
+func Current() int { return 0 }
+
 // Kernel identifies the host.
 func Kernel() string {
 	name, _ := os.Hostname()

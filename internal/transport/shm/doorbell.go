@@ -18,6 +18,7 @@ type doorbell struct {
 	pollers   atomic.Uint64 // a bit for each member that wants a datagram
 	address   atomic.Uint64 // of the owner's own wakeSocket
 	abandoned atomic.Bool
+	cpu       atomic.Int32 // see NoteCPU
 }
 
 // ring wakes whoever waits for this member.

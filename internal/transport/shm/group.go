@@ -208,6 +208,24 @@ func (g *Group) Prefetch(n int) {
 // Arrived reports whether member has entered this barrier.
 func (g *Group) Arrived(member int) bool { return g.In(member).barrier.Load() == g.barrier }
 
+// NoteCPU tells the others which CPU this member runs on.
+func (g *Group) NoteCPU(cpu int) {
+	if noted := &g.doorbells[g.Self].cpu; noted.Load() != int32(cpu) {
+		noted.Store(int32(cpu))
+	}
+}
+
+// AwaitsCPU reports whether a member that has not arrived last noted the same CPU as this one.
+func (g *Group) AwaitsCPU() bool {
+	own := g.doorbells[g.Self].cpu.Load()
+	for member, d := range g.doorbells {
+		if d.cpu.Load() == own && !g.Arrived(member) {
+			return true
+		}
+	}
+	return false
+}
+
 // WatchArrival makes p's next Sleep end when member has arrived.
 func (g *Group) WatchArrival(p *transport.Poller, member int) {
 	g.arrival.member = member

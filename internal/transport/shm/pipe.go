@@ -12,8 +12,7 @@ import (
 // pipePieces lets the reader drain one part of a pipe while the writer fills another.
 const pipePieces = 4
 
-// longPiece is the least that is written past the cache. That is twice as fast
-// between cores that share no cache, and up to a third slower between others (BenchmarkSend).
+// longPiece is the least that may be written past the cache (BenchmarkSend).
 const longPiece = 16 << 10
 
 // A pipe is one end of a ring buffer from one member to another.
@@ -22,6 +21,7 @@ type pipe struct {
 	ring          []byte
 	written, read *atomic.Uint64
 	writer        bool
+	oneWay        reduce.OneWay
 }
 
 // A Conn is a pipe in each direction between two members. It is valid until their Group is closed.
@@ -68,7 +68,7 @@ func (p *pipe) move(bufs [][]byte, position *atomic.Uint64) (moved int) {
 		case !p.writer:
 			reduce.Copy(b[:n], part)
 		case n >= longPiece:
-			reduce.CopyStream(part, b[:n])
+			p.oneWay.Copy(part, b[:n])
 		default:
 			reduce.Copy(part, b[:n])
 		}
