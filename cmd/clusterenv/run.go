@@ -40,7 +40,7 @@ them. Nothing that they started outlives this command, even if it is killed.`,
 		Example: `  clusterenv run -n 4 -- python train.py
   clusterenv run -n 4 --tag --hang-timeout 10m -- python train.py
   clusterenv run -n gpu --num-nodes 2 --coordinator node0 -- python train.py
-  srun --nodes 9 --ntasks-per-node 1 --no-kill --kill-on-bad-exit=0 \
+  srun --nodes 9 --ntasks-per-node 1 --no-kill --kill-on-bad-exit=0 --wait=0 \
       clusterenv run -n gpu --spares 1 --max-restarts 3 --check -- python train.py`,
 	}
 	takeCommandLine(cmd)
