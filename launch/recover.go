@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// Where there are spares, a launcher that loses a working node kills its ranks
+	// Where there are spares, a launcher that loses another kills its ranks
 	// after fenceDelay unless it has found itself in the majority. The majority
 	// starts nothing for takeoverDelay, which covers a heartbeat's difference in
 	// when the two sides notice. So a cut network never has two worlds at once.
@@ -20,17 +20,19 @@ func (s *supervisor) recover(failure error) error {
 	w, noticed := s.world, time.Now()
 	culprit, what := w.blame(failure)
 	idle := culprit >= 0 && culprit != w.self() && slotOf(s.Slots, culprit) < 0
-	stopFence := func() bool { return false }
-	if !idle && s.ranks != nil {
+	if !idle {
 		s.noteLoss(s.nodeFault(culprit, KindLost, what), noticed, false)
-		if s.policy.Spares > 0 && !s.policy.KeepGoing {
-			stopFence = time.AfterFunc(fenceDelay, s.ranks.kill).Stop
-		}
+	}
+	before := w.members
+	unrivalled := idle && len(before) == 2 // the spare has no majority either
+	// A launcher that is cut off from all may notice the loss of a spare first.
+	var fence *time.Timer
+	if s.ranks != nil && s.policy.Spares > 0 && !s.policy.KeepGoing && !unrivalled {
+		fence = time.AfterFunc(fenceDelay, s.ranks.kill)
 	}
 
-	before := w.members
 	if err := w.shrink(s.ctx); err != nil {
-		if idle && len(before) == 2 { // the spare has no majority either
+		if unrivalled {
 			return nil
 		}
 		s.isolated = s.nodeFault(culprit, KindLost, what)
@@ -40,7 +42,9 @@ func (s *supervisor) recover(failure error) error {
 		s.noteLoss(s.isolated, noticed.Add(-time.Millisecond), s.policy.Spares > 0)
 		return nil
 	}
-	stopFence()
+	if fence != nil && !fence.Stop() && idle {
+		s.noteLoss(s.nodeFault(culprit, KindLost, what+"; the others were too slow to agree that they are a majority"), noticed, false)
+	}
 	err := s.catchUp()
 	s.noteLosses(before, culprit, what, noticed)
 	return err
