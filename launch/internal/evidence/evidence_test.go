@@ -52,6 +52,26 @@ func TestAnOldTraceExplainsNothing(t *testing.T) {
 	}
 }
 
+func TestASymptomAfterATrace(t *testing.T) {
+	for _, tt := range []struct {
+		after   time.Duration
+		line    string
+		symptom Symptom // if there is none, the trace must stand
+	}{
+		{40 * time.Second, "Connection closed by peer", PeerGone},
+		{time.Second, "Connection closed by peer", NoSymptom},
+		{40 * time.Second, "upload: ConnectionError, retrying", NoSymptom},
+	} {
+		var r Recorder
+		began := time.Now()
+		r.Record([]byte(frames+"ValueError: bad\n"), began)
+		r.Record([]byte(tt.line+"\n"), began.Add(tt.after))
+		if got := r.Findings(began.Add(tt.after), time.Minute); got.Symptom != tt.symptom || got.Raised.IsZero() != (tt.symptom != NoSymptom) {
+			t.Errorf("%q after %v: got %+v", tt.line, tt.after, got)
+		}
+	}
+}
+
 func TestOOMWatch(t *testing.T) {
 	for _, file := range []string{"sys/fs/cgroup/job/memory.events", "sys/fs/cgroup/memory/job/memory.oom_control", "proc/vmstat"} {
 		root := fstest.MapFS{

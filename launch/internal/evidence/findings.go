@@ -87,6 +87,17 @@ type Findings struct {
 	ChildKilled bool
 }
 
+// lastWords is how long before a rank's end a line outside a trace can be a symptom.
+const lastWords = 10 * time.Second
+
+// outlived reports whether a collective failed long after t, which the rank must then
+// have survived. Sooner after a trace, libraries print such errors as the rank shuts down.
+func (r *Recorder) outlived(t *trace, ended time.Time) bool {
+	return slices.ContainsFunc(r.recent[:], func(l line) bool {
+		return l.at.Sub(t.grown) > lastWords && ended.Sub(l.at) <= lastWords && symptomOf(string(l.text)) >= PeerGone
+	})
+}
+
 // Findings describes the output of a rank that ended at the given time. A trace
 // counts only if it is younger than maxAge, since programs also print those that
 // they survive.
@@ -96,7 +107,7 @@ func (r *Recorder) Findings(ended time.Time, maxAge time.Duration) Findings {
 	if len(r.partial) > 0 {
 		r.endLine(ended)
 	}
-	if t := r.trace; t != nil && t.state != mayBePanic && ended.Sub(t.grown) <= maxAge {
+	if t := r.trace; t != nil && t.state != mayBePanic && ended.Sub(t.grown) <= maxAge && !r.outlived(t, ended) {
 		lines := t.lines
 		if t.omitted > 0 {
 			lines = slices.Insert(slices.Clone(lines), traceHead, fmt.Sprintf("  ... %d more lines", t.omitted))
@@ -108,7 +119,7 @@ func (r *Recorder) Findings(ended time.Time, maxAge time.Duration) Findings {
 		}
 	}
 
-	const shown, lastWords = 8, 10 * time.Second
+	const shown = 8
 	var f Findings
 	var lines []string
 	for n := recentLines; n > 0; n-- {
