@@ -35,6 +35,12 @@ const (
 	onlyStopped
 )
 
+func (s standing) isVictim() bool { return s >= victimOfSocket && s <= victimOfPeer }
+
+// survivedAfter is how long before the first victim's failure a stopped rank may
+// have printed a traceback, and still count as its cause.
+const survivedAfter = 5 * time.Second
+
 // A finding is a possible first cause.
 type finding struct {
 	ExitError
@@ -86,11 +92,11 @@ func (e exit) traceAge(stopped bool) time.Duration {
 	return 2 * time.Second
 }
 
-// explain says what a rank's end may mean. Stopped says that the launcher had begun
-// to stop the ranks, and killed that it had sent SIGKILL.
-func (n *node) explain(r *rank, e exit, stopped, killed bool) (f finding, ok bool) {
+// explain says what a rank's end may mean. StoppedAt is when the launcher began
+// to stop the ranks, or zero, and killed says that it had sent SIGKILL.
+func (n *node) explain(r *rank, e exit, stoppedAt time.Time, killed bool) (f finding, ok bool) {
 	sigkill := e.status == sys.SignalStatus(syscall.SIGKILL) && !killed
-	stopped = stopped && !sigkill
+	stopped := !stoppedAt.IsZero() && !sigkill
 	seen := r.recorder.Findings(e.at, e.traceAge(stopped))
 	f = finding{at: e.at, exited: e.at, ExitError: ExitError{
 		Kind: KindExit, Rank: r.info.Rank, Host: n.host, Status: e.status, Reason: e.reason, Detail: cmp.Or(seen.Text, e.reason),
@@ -121,7 +127,8 @@ func (n *node) explain(r *rank, e exit, stopped, killed bool) (f finding, ok boo
 		return f, e.status != 0
 	}
 	crashed := e.signal == syscall.SIGSEGV || e.signal == syscall.SIGBUS
-	if f.standing == primary && e.status != 0 && (f.Kind == KindException || crashed) {
+	raised := f.Kind == KindException && seen.Raised.Before(stoppedAt) // a later trace is the answer to SIGTERM
+	if f.standing == primary && e.status != 0 && (raised || crashed) {
 		f.standing = raisedThenStopped
 	} else {
 		f.standing, f.Status, f.Reason = onlyStopped, max(f.Status, 1), "was stopped before it had finished"
@@ -158,10 +165,15 @@ func elect(candidates []candidate) (winner, count int) {
 
 // firstCause agrees on why the attempt failed, or on nil, and counts the ranks that
 // succeeded. All launchers have just left a collective, so ages measured now
-// compare with no common clock.
-func (s *supervisor) firstCause() (cause *finding, succeeded int, err error) {
+// compare with no common clock. Onset is the age of the job's first victim, or 0.
+func (s *supervisor) firstCause(onset time.Duration) (cause *finding, succeeded int, err error) {
 	now := time.Now()
 	failures, successes := s.ranks.outcome()
+	for i, f := range failures {
+		if f.standing == raisedThenStopped && onset > 0 && now.Sub(f.at) > onset+survivedAfter {
+			failures[i].standing = onlyStopped
+		}
+	}
 	failure, failed := best(failures, now)
 	success, finished := best(successes, now)
 	all, err := allGather(s.ctx, s.world, [2]candidate{failed, finished})

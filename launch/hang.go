@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -86,7 +87,7 @@ func (s *rankSet) stacks(holder int, barrier func() error) ([]stacks.Group, erro
 	each(func(i int, probe *stacks.Probe) stacks.Stack { return probe.Begin(roots[i]) })
 	err := barrier()
 	s.mu.Lock()
-	s.probed = true
+	s.stopped = cmp.Or(s.stopped, time.Now())
 	s.mu.Unlock()
 	each(func(i int, probe *stacks.Probe) stacks.Stack { return probe.Finish(found[i]) })
 	for i, r := range live {

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"sync"
@@ -33,7 +34,7 @@ type rankSet struct {
 	failures   []finding
 	successes  []finding
 	failed     bool         // the job must stop
-	probed     bool         // for stacks, of which a Go rank dies
+	stopped    time.Time    // when the launcher began to stop the ranks, or to probe them, of which a Go rank dies
 	warned     bool         // the ranks have a signal coming that asks them to end
 	asked      map[int]bool // the processes that have had one
 	deadline   time.Time    // of the grace period, once that has begun
@@ -67,7 +68,7 @@ func (s *rankSet) begin() {
 func (s *rankSet) wait(r *rank) {
 	e := exitOf(r.cmd.Wait())
 	s.mu.Lock()
-	stopped, killed := !s.deadline.IsZero() || s.probed, !s.killed.IsZero()
+	stopped, killed := s.stopped, !s.killed.IsZero()
 	r.exit = &e
 	s.mu.Unlock()
 
@@ -80,7 +81,7 @@ func (s *rankSet) wait(r *rank) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e.status == 0 && !stopped {
+	if e.status == 0 && stopped.IsZero() {
 		s.successes = append(s.successes, finding{at: e.at, ExitError: ExitError{
 			Kind: KindExit, Rank: r.info.Rank, Host: s.node.host, Reason: "exited with status 0 while its peers needed it",
 		}})
@@ -130,6 +131,9 @@ func (s *rankSet) status() status {
 		if f.standing != primary && !s.node.job.KeepGoing {
 			st[victimAge] = max(st[victimAge], int64(time.Since(f.exited)))
 			st[timedOut] |= flag(f.standing == victimOfTimeout)
+		}
+		if f.standing.isVictim() {
+			st[victimOnset] = max(st[victimOnset], int64(time.Since(f.at)))
 		}
 	}
 	return st
@@ -236,7 +240,7 @@ func (s *rankSet) stopLocked() {
 	if !s.deadline.IsZero() || s.done {
 		return
 	}
-	s.deadline = time.Now().Add(s.node.job.Grace)
+	s.stopped, s.deadline = cmp.Or(s.stopped, time.Now()), time.Now().Add(s.node.job.Grace)
 	if !s.warned && slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.exit == nil }) {
 		s.signalLocked(syscall.SIGTERM)
 	}
@@ -248,6 +252,6 @@ func (s *rankSet) stopLocked() {
 func (s *rankSet) kill() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.deadline = time.Now()
+	s.stopped, s.deadline = cmp.Or(s.stopped, time.Now()), time.Now()
 	notify(s.changed)
 }

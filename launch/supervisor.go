@@ -118,12 +118,13 @@ func (s *supervisor) end(cause *ExitError, restart bool) {
 type status [statusFields]int64
 
 const (
-	busy      = iota // it has processes, or is not ready to start them
-	stopping         // it has a reason to stop the job
-	cancelled        // its caller's context has ended
-	victimAge        // since a rank failed that blames a peer
-	timedOut         // a rank's collective timed out
-	silence          // of its running ranks, negated so that the least wins
+	busy        = iota // it has processes, or is not ready to start them
+	stopping           // it has a reason to stop the job
+	cancelled          // its caller's context has ended
+	victimAge          // since a rank failed that blames a peer
+	victimOnset        // since the first such failure began, as with a traceback
+	timedOut           // a rank's collective timed out
+	silence            // of its running ranks, negated so that the least wins
 	// signalCounts begins the number of times that the job has had each of sharedSignals.
 	signalCounts
 	statusFields = signalCounts + len(sharedSignals)
@@ -261,7 +262,7 @@ func (s *supervisor) watch() error {
 }
 
 func (s *supervisor) conclude(st status) error {
-	cause, succeeded, err := s.firstCause()
+	cause, succeeded, err := s.firstCause(time.Duration(st[victimOnset]))
 	if err != nil {
 		return err
 	}

@@ -58,3 +58,22 @@ func TestALauncherThatBlamesASpareIsFenced(t *testing.T) {
 		t.Error("the ranks are not killed")
 	}
 }
+
+// Rank 0 dies of an error that may come from a socket, and rank 1 is stopped for that.
+func TestTheTracebackOfAStoppedRank(t *testing.T) {
+	for after, want := range map[time.Duration]int{-40 * time.Second: 0, -time.Second: 1, victimWait + 2*time.Second: 0} {
+		s := supervisorOf(t.Context(), t, 1, Job{})
+		failed := time.Now().Add(-10 * time.Second)
+		end := func(id int, message string, raised, exited, stopped time.Time) {
+			r := &rank{info: detectors.ClusterInfo{Rank: id}}
+			r.recorder.Record([]byte("Traceback (most recent call last):\n  File \"train.py\"\n"+message+"\n"), raised)
+			f, _ := s.node.explain(r, exit{at: exited, status: 1}, stopped, false)
+			s.ranks.add(f, false)
+		}
+		end(0, "EOFError: Ran out of input", failed, failed, time.Time{})
+		end(1, "ValueError: bad", failed.Add(after), time.Now(), failed.Add(victimWait))
+		if err := s.conclude(s.ranks.status()); err != nil || s.Cause.Rank != want {
+			t.Errorf("with a traceback %v after the failure: got %v, %v; want rank %d", after, s.Cause, err, want)
+		}
+	}
+}
