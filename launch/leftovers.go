@@ -43,7 +43,7 @@ func (s *rankSet) clear() {
 		s.mu.Lock()
 		var event *Event
 		switch {
-		case s.running > 0 && s.deadline.IsZero() && !slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.exit != nil && !r.cleared }):
+		case s.running > 0 && s.deadline.IsZero() && s.killed.IsZero() && !slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.exit != nil && !r.cleared }):
 			pause = evidence.OOMInterval
 		case s.running > 0 && changed && !s.killDue(): // the others are likely to follow, and one sweep does for all
 			pause = 20 * time.Millisecond
@@ -68,6 +68,12 @@ func (s *rankSet) tend(l *lingering) *Event {
 	switch left, some := s.sweep(); {
 	case !s.killed.IsZero() && time.Since(s.killed) > unkillableAfter:
 		s.done, s.unkillable = true, true
+		if s.running > 0 { // there is no exit to explain
+			const what = "has a rank that survived SIGKILL, so a device or a file system is stuck"
+			s.addLocked(finding{standing: onlyStopped, at: s.killed, exited: s.killed, ExitError: ExitError{
+				Kind: KindUnhealthy, Rank: noRank, Host: s.node.host, Status: 1, Reason: what, Detail: what,
+			}}, true)
+		}
 	case s.running > 0:
 	case !some: // a process that forked and exited during one sweep would hide its child
 		s.done, l.empty = l.empty || s.failed, true

@@ -194,7 +194,7 @@ func (s *rankSet) signal(sig syscall.Signal, delivered bool) {
 		s.stopLeftoversLocked("when the job got " + signalName(sig))
 	case sig == syscall.SIGKILL:
 		// The ranks' deaths are the cause, so the job does not count as stopping yet.
-		s.killed = time.Now()
+		s.killed = cmp.Or(s.killed, time.Now())
 		s.signalGroupsLocked(sig)
 		notify(s.changed)
 	case !delivered:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -75,5 +76,20 @@ func TestTheTracebackOfAStoppedRank(t *testing.T) {
 		if err := s.conclude(s.ranks.status()); err != nil || s.Cause.Rank != want {
 			t.Errorf("with a traceback %v after the failure: got %v, %v; want rank %d", after, s.Cause, err, want)
 		}
+	}
+}
+
+func TestRanksThatSurviveSIGKILLEndTheAttempt(t *testing.T) {
+	s := supervisorOf(t.Context(), t, 1, Job{})
+	s.ranks.running = 1
+	s.ranks.signal(syscall.SIGKILL, false)
+	s.ranks.killed = s.ranks.killed.Add(-2 * unkillableAfter)
+	cleared := make(chan struct{})
+	go func() { s.ranks.clear(); close(cleared) }()
+	if !awaitFor(cleared, 20*time.Second) {
+		t.Fatal("the attempt does not end")
+	}
+	if err := s.watch(); err != nil || s.Cause == nil || s.Cause.Kind != KindUnhealthy {
+		t.Errorf("got %v, %v", s.Cause, err)
 	}
 }
