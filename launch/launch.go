@@ -59,7 +59,8 @@ type Job struct {
 	// Signals carries signals for the ranks of all nodes; see signal.Notify.
 	// Ranks are free to survive them. After SIGHUP, SIGINT, SIGQUIT, SIGTERM or
 	// SIGKILL the job does not restart. Signals other than those, SIGUSR1 and
-	// SIGUSR2 reach only this node's ranks.
+	// SIGUSR2 reach only this node's ranks. For 10 minutes after one of the first
+	// four, a rank's failure does not get the others killed, so that they can save.
 	Signals <-chan os.Signal
 	// Grace is how long ranks have between SIGTERM and SIGKILL when the job
 	// is stopped. Zero means 10 seconds.

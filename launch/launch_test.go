@@ -242,14 +242,62 @@ func TestSignalsReachEveryRank(t *testing.T) {
 	j.wantLines(t, "term 0", "term 1", "usr1 0", "usr1 1")
 }
 
-func TestAWrappedProgramGetsTheGracePeriod(t *testing.T) {
+func TestAWrappedProgramGetsTimeToSave(t *testing.T) {
 	t.Parallel()
 	dir, signals := t.TempDir(), make(chan os.Signal)
 	j := newJob(dir, 1, `(trap 'sleep 1.5; echo saved; exit' TERM; idle) & wait`)
-	j.Signals = signals
+	if j.Signals = signals; runtime.GOOS == "linux" { // where /proc shows its handler
+		j.Grace = 100 * time.Millisecond
+	}
 	go func() { await(t, dir, "up0"); signals <- syscall.SIGTERM }()
 	wantExit(t, j.run(t), 0, 143, "SIGTERM")
 	j.wantLines(t, "saved")
+}
+
+// Rank 0 dies of the signal. Rank 1 shares its node, and rank 2 does not.
+func TestARankThatDiesOfASignalLetsTheOthersSave(t *testing.T) {
+	t.Parallel()
+	const script = `[ $RANK = 0 ] || trap 'sleep 1; echo saved; exit 0' TERM; idle`
+	dir, signals := t.TempDir(), make(chan os.Signal, 1)
+	a, b := newJob(dir, 2, script), newJob(dir, 1, script)
+	a.Signals, a.Grace, b.Grace = signals, 300*time.Millisecond, 300*time.Millisecond
+	go func() { await(t, dir, "up0", "up1", "up2"); signals <- syscall.SIGTERM }()
+	for _, err := range runNodes(t, a, b) {
+		wantExit(t, err, 0, 143, "SIGTERM")
+	}
+	a.wantLines(t, "saved")
+	b.wantLines(t, "saved")
+}
+
+func TestTheTimeToSaveHasLimits(t *testing.T) {
+	t.Parallel()
+	const stubborn = `[ $RANK = 0 ] || trap '' TERM; idle`
+	for name, tt := range map[string]struct {
+		script string
+		then   func(signals chan<- os.Signal, cancel func())
+	}{
+		"a helper that ignores the signal": {`(trap '' TERM; touch up$RANK; exec sleep 600) & wait`, func(chan<- os.Signal, func()) {}},
+		"SIGKILL":                          {stubborn, func(signals chan<- os.Signal, _ func()) { signals <- syscall.SIGKILL }},
+		"the context ends":                 {stubborn, func(_ chan<- os.Signal, cancel func()) { cancel() }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir, signals, limit := t.TempDir(), make(chan os.Signal, 2), bounded(t)
+			ctx, cancel := context.WithCancel(limit)
+			defer cancel()
+			j := newJob(dir, 2, tt.script)
+			j.Signals, j.Grace = signals, 50*time.Millisecond
+			j.Observe = func(e launch.Event) {
+				if e.Type == launch.RankExited && e.Rank == 0 {
+					tt.then(signals, cancel)
+				}
+			}
+			go func() { await(t, dir, "up0", "up1"); signals <- syscall.SIGTERM }()
+			if err := launch.Run(ctx, nodeOf(t.Name(), 0, 1), j.Job); err == nil || limit.Err() != nil {
+				t.Errorf("got %v; the time limit: %v", err, limit.Err())
+			}
+		})
+	}
 }
 
 // family leaves a rank with descendants in its process group, with and without

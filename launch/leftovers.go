@@ -18,6 +18,9 @@ const (
 	// output, has to finish by itself.
 	flushTime     = time.Second
 	defaultLinger = 10 * time.Minute
+	// saveTime is how long after a signal that asks the job to end a rank's failure
+	// does not get the others killed, since they may be writing a checkpoint.
+	saveTime = 10 * time.Minute
 	// unkillableAfter is as long as Slurm waits for a process to die of SIGKILL.
 	unkillableAfter = time.Minute
 	slowestSweep    = 200 * time.Millisecond
@@ -88,13 +91,23 @@ func (s *rankSet) killDue() bool {
 	return !s.killed.IsZero() || !s.deadline.IsZero() && !time.Now().Before(s.deadline)
 }
 
+// saving reports whether a rank, or a handler in the trees that are left, may still be answering a signal.
+func (s *rankSet) saving(left []*proc.Process) bool {
+	if s.hurried || !s.killed.IsZero() || time.Now().After(s.saveBy) {
+		return false
+	}
+	return s.running > 0 || slices.ContainsFunc(left, func(root *proc.Process) bool {
+		return slices.ContainsFunc(root.Tree(), func(p *proc.Process) bool { return s.handlers[p.PID] })
+	})
+}
+
 // sweep signals the processes whose time has come, and returns the trees of all
 // that were alive. Without /proc it can only tell whether there are some.
 func (s *rankSet) sweep() (left []*proc.Process, some bool) {
 	now := time.Now()
 	trees, known := s.processes()
 	left = slices.Concat(slices.Collect(maps.Values(trees))...)
-	if s.killDue() {
+	if s.killDue() && !s.saving(left) {
 		if s.killed.IsZero() {
 			s.killed = now
 		}
@@ -156,7 +169,7 @@ func (s *rankSet) linger(l *lingering, left []*proc.Process) *Event {
 		}
 	}
 	if l.since.IsZero() {
-		l.since, l.active = now, now
+		l.since, l.active, s.hurried = now, now, true // Job.Linger is the limit from here on
 	}
 	if work != l.work {
 		l.work, l.active = work, now

@@ -38,13 +38,16 @@ type rankSet struct {
 	warned     bool         // the ranks have a signal coming that asks them to end
 	asked      map[int]bool // the processes that have had one
 	deadline   time.Time    // of the grace period, once that has begun
+	saveBy     time.Time    // until when a signal to the job lets its handlers outlast the grace period
+	handlers   map[int]bool // the processes that caught that signal
+	hurried    bool         // the grace period holds for them too
 	killed     time.Time
 	done       bool // no process is left
 	unkillable bool // but for one that SIGKILL does not end
 }
 
 func newRankSet(n *node, attempt int) *rankSet {
-	return &rankSet{node: n, attempt: attempt, changed: make(chan struct{}, 1), asked: map[int]bool{}, lastStatus: time.Now()}
+	return &rankSet{node: n, attempt: attempt, changed: make(chan struct{}, 1), asked: map[int]bool{}, handlers: map[int]bool{}, lastStatus: time.Now()}
 }
 
 // begin follows the ranks, once all have been started.
@@ -176,11 +179,16 @@ func (s *rankSet) signalGroupsLocked(sig syscall.Signal) {
 	}
 }
 
-// expectEnd keeps stop from adding a SIGTERM, which would break into the ranks' handlers.
+// expectEnd keeps stop from adding a SIGTERM, which would break into the ranks' handlers,
+// and gives those saveTime.
 func (s *rankSet) expectEnd() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.warned = true
+	// A rank may have died of a signal to the whole job just before its launcher got it.
+	if s.stopped.IsZero() || time.Since(s.stopped) < sameSignalWindow {
+		s.saveBy = time.Now().Add(saveTime)
+	}
 }
 
 // signal passes a signal on to the ranks, or notes that they have it already.
@@ -197,15 +205,24 @@ func (s *rankSet) signal(sig syscall.Signal, delivered bool) {
 		s.killed = cmp.Or(s.killed, time.Now())
 		s.signalGroupsLocked(sig)
 		notify(s.changed)
-	case !delivered:
-		s.signalLocked(sig)
-	case asksToEnd(sig):
-		trees, _ := s.processes()
-		for _, roots := range trees {
-			for _, root := range roots {
-				for _, p := range root.Tree() {
-					s.asked[p.PID] = true
-				}
+	default:
+		if asksToEnd(sig) {
+			s.noteHandlersLocked(sig, delivered)
+		}
+		if !delivered {
+			s.signalLocked(sig)
+		}
+	}
+}
+
+// noteHandlersLocked notes which processes handle a signal that asks the job to end, and which have it already.
+func (s *rankSet) noteHandlersLocked(sig syscall.Signal, delivered bool) {
+	trees, _ := s.processes()
+	for _, roots := range trees {
+		for _, root := range roots {
+			for _, p := range root.Tree() {
+				s.handlers[p.PID] = s.handlers[p.PID] || p.Catches(sig)
+				s.asked[p.PID] = s.asked[p.PID] || delivered
 			}
 		}
 	}
@@ -248,10 +265,17 @@ func (s *rankSet) stopLocked() {
 	notify(s.changed)
 }
 
+// hurry makes the grace period hold for ranks that handle a signal.
+func (s *rankSet) hurry() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hurried = true
+}
+
 // kill ends the grace period.
 func (s *rankSet) kill() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stopped, s.deadline = cmp.Or(s.stopped, time.Now()), time.Now()
+	s.stopped, s.deadline, s.hurried = cmp.Or(s.stopped, time.Now()), time.Now(), true
 	notify(s.changed)
 }

@@ -241,6 +241,9 @@ func (s *supervisor) watch() error {
 		}
 		waited := time.Duration(st[victimAge])
 		quiet := s.policy.HangTimeout > 0 && st[silence] != noRanksRunning && time.Duration(-st[silence]) >= s.policy.HangTimeout
+		if quiet || st[cancelled] != 0 {
+			s.ranks.hurry()
+		}
 		switch {
 		case st[stopping] != 0:
 			s.stopping = true
