@@ -124,6 +124,11 @@ func (n *node) explain(r *rank, e exit, stoppedAt time.Time, killed bool) (f fin
 		}[seen.Symptom]
 	}
 	if !stopped {
+		brokenPipe := e.status == sys.SignalStatus(syscall.SIGPIPE) || f.standing == victimOfSocket
+		if err := r.outputErr(); err != nil && brokenPipe {
+			what := fmt.Sprintf("could not write the output of rank %d: %v", f.Rank, err)
+			f.standing, f.ExitError = primary, ExitError{Kind: KindExit, Rank: noRank, Host: n.host, Status: 1, Reason: what, Detail: what}
+		}
 		return f, e.status != 0
 	}
 	crashed := e.signal == syscall.SIGSEGV || e.signal == syscall.SIGBUS

@@ -104,8 +104,9 @@ type Job struct {
 // callers.
 //
 // Run returns nil if all ranks on all nodes succeed. If the last attempt fails
-// it returns the first cause, the same [*ExitError] on every node. When ctx ends
-// it stops the job, and returns the context's cause.
+// it returns the first cause, the same [*ExitError] on every node, joined with
+// any error in writing this node's output. When ctx ends it stops the job, and
+// returns the context's cause.
 //
 // Each rank leads a session of its own, so signals from a terminal reach it
 // only through [Job.Signals]. To clean up after a caller that is killed, Run
@@ -138,6 +139,8 @@ func Run(ctx context.Context, info detectors.ClusterInfo, job Job) error {
 		return outputErr
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
+	case outputErr != nil:
+		return errors.Join(outputErr, cause)
 	}
 	return cause
 }

@@ -68,6 +68,21 @@ func TestLostOutputIsAnError(t *testing.T) {
 	if err := j.run(t); !errors.Is(err, errFull) {
 		t.Errorf("got %v", err)
 	}
+
+	j = newJob("", 1, "echo result; exit 3")
+	j.Stdout = fullDisk{}
+	err := j.run(t)
+	if wantExit(t, err, 0, 3, "status 3"); !errors.Is(err, errFull) {
+		t.Errorf("beside a failure, got %v", err)
+	}
+}
+
+func TestARankIsNotBlamedForLostOutput(t *testing.T) {
+	for _, script := range []string{"exec yes", raise + `yes; raise 'BrokenPipeError: [Errno 32] Broken pipe'; exit 1`} {
+		j := newJob("", 1, script)
+		j.Stdout = fullDisk{}
+		wantExit(t, j.run(t), -1, 1, "output of rank 0: disk full")
+	}
 }
 
 func TestOneFileKeepsTheOrderAndTheBytes(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/clusterenv/sdk/detectors"
@@ -213,6 +214,16 @@ func (r *rank) sync() {
 	for _, pipe := range r.pipes {
 		pipe.Sync()
 	}
+}
+
+// outputErr returns why one of the rank's pipes was broken, unless that is only because the reader has gone.
+func (r *rank) outputErr() error {
+	for _, pipe := range r.pipes {
+		if err := pipe.Err(); err != nil && !errors.Is(err, syscall.EPIPE) {
+			return err
+		}
+	}
+	return nil
 }
 
 // close returns once the rank's output is written.

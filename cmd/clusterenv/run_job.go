@@ -134,7 +134,11 @@ func (l launcher) run() error {
 		if l.terse && cause.Kind == launch.KindExit {
 			return &statusError{cause.Status, err}
 		}
-		tell(stderr, describeCause(cause, "first cause"))
+		var lostOutput string
+		if joined, ok := err.(interface{ Unwrap() []error }); ok {
+			lostOutput = fmt.Sprintln("clusterenv:", joined.Unwrap()[0])
+		}
+		tell(stderr, lostOutput+describeCause(cause, "first cause"))
 		return &statusError{status: cause.Status}
 	}
 	return err

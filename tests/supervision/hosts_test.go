@@ -31,6 +31,8 @@ func (s suite) testOneHost(t *testing.T) {
 		{"a signal to the guard alone", "pgrep", `clusterenv run -n 1 bash -c 'touch up; await over' & await up
 			kill $(pgrep -P $! -f 'eval ..GUARD') && sleep 0.2 && touch over; wait $!`, result{}},
 		{"a reader that has gone", "", `clusterenv run -n 1 yes | head -1; exit $PIPESTATUS`, result{141, "y\n", "SIGPIPE"}},
+		{"a full disk", "", `clusterenv run -n 1 yes >/dev/full`, result{1, "", "no space left"}},
+		{"a full disk and a failure", "", `clusterenv run -n 1 sh -c 'echo; exit 3' 2>&1 >/dev/full | grep -c 'no space left'; exit $PIPESTATUS`, result{3, "1\n", ""}},
 		{"a reader that has stalled", "", `mkfifo f; exec 3<>f; clusterenv run -n 2 --tag --grace 100ms sh -c 'touch up$RANK; exec yes' >f 2>&1 &
 			await up0 up1; sleep 0.2; kill $!; wait $!`, result{143, "", ""}},
 		{"Python's output", "python3", `clusterenv run -n 2 python3 -Sc 'import os, time

@@ -32,7 +32,8 @@ type Pipe struct {
 	backlog []byte // read, and not yet taken by the copier
 	ended   bool
 	closing bool
-	late    int // bytes read since Close
+	late    int   // bytes read since Close
+	err     error // of the writer
 }
 
 // NewPipe starts to copy to dst. Observe sees the bytes first, as soon as they
@@ -99,6 +100,7 @@ func (p *Pipe) copy(dst io.Writer, flush func()) {
 		if len(batch) > 0 {
 			_, err = dst.Write(batch)
 			p.mu.Lock()
+			p.err = err
 			if p.backlog == nil && cap(batch) <= readSize {
 				p.backlog = batch[:0]
 			}
@@ -108,6 +110,13 @@ func (p *Pipe) copy(dst io.Writer, flush func()) {
 			return
 		}
 	}
+}
+
+// Err returns the writer's error for which the pipe was broken, or nil.
+func (p *Pipe) Err() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.err
 }
 
 var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
