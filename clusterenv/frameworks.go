@@ -199,8 +199,11 @@ func (e *exports) addMarker() {
 		}
 	}
 	m.Env, m.Within = e.jobOnly, marker.JobNames(e.get)
-	if daemon, ok := new(process.Source).Nearest(process.Daemons...); ok && !isAssigned(e.info) {
-		m.Daemon = daemon.ID()
+	if !isAssigned(e.info) { // whose launcher may start the rank through any scheduler
+		m.NoteAbsentJobs()
+		if daemon, ok := new(process.Source).Nearest(process.Daemons...); ok {
+			m.Daemon = daemon.ID()
+		}
 	}
 	e.vars[marker.Var] = m.String()
 	// A detector that was forced on this process would hide the marker from its child.

@@ -179,3 +179,32 @@ func TestAJobThatAJobStartsIsNew(t *testing.T) {
 		}
 	}
 }
+
+func TestABatchJobThatARankSubmitsIsNew(t *testing.T) {
+	const gridEngine = "SGE_JOB_SPOOL_DIR=/spool JOB_ID="
+	ofRun := rankFiveOfEight()
+	ofRun.Launcher = "run"
+	assigned, err := clusterenv.Assign("j", []clusterenv.Host{{Addr: "192.0.2.7", Slots: 8}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, tt := range []struct {
+		info          clusterenv.ClusterInfo
+		before, after string
+		want          string // the launcher
+	}{
+		{ofRun, "", "LSB_JOBID=2", "local"},
+		{ofRun, "", "PBS_JOBID=2.server", "local"},
+		{ofRun, "", gridEngine + "2", "local"},
+		{ofRun, gridEngine + "1", "JOB_ID=2", "local"},
+		{ofRun, "LSB_JOBID=1", "LSB_JOBID=2", "local"},
+		{ofRun, "LSB_JOBID=1", "", "run"},
+		{ofRun, "", "JOB_ID=2", "run"},
+		{assigned[5], "", "LSB_JOBID=2", "assign"},
+	} {
+		env := sys.MergeEnv(clusterenv.Environ(tt.info, strings.Fields(tt.before)), strings.Fields(tt.after)...)
+		if got, err := clusterenv.Detect(clusterenv.WithEnviron(env), clusterenv.WithOffline()); err != nil || got.Launcher != tt.want {
+			t.Errorf("%s with %q, then %q: got %s, %v; want %s", tt.info.Launcher, tt.before, tt.after, got.Launcher, err, tt.want)
+		}
+	}
+}

@@ -36,7 +36,7 @@ type Marker struct {
 	// marker. Below another daemon, the marker is an earlier job's.
 	Daemon string `json:"daemon,omitempty"`
 	// Within holds the variables that named the launcher's job. Where one has
-	// another value, the marker is an earlier job's.
+	// another value, the marker is an earlier job's. An empty one was not set.
 	Within map[string]string `json:"within,omitempty"`
 	// Env holds the variables that are right for this job only, other than
 	// those that follow from the rank's place.
@@ -95,16 +95,34 @@ func (m Marker) Inherited(getenv func(string) string) map[string]bool {
 	return names
 }
 
+// batchJobVars name the jobs of batch systems whose daemons ancestry does not know.
+var batchJobVars = []string{"PBS_JOBID", "LSB_JOBID", gridEngineJobVar}
+
+const gridEngineJobVar = "JOB_ID"
+
 // JobNames returns the value for Within: the variables by which launchers name
 // a job, as far as they are set.
 func JobNames(getenv func(string) string) map[string]string {
 	names := map[string]string{}
-	for _, name := range []string{"SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "I_MPI_HYDRA_UUID", "FLUX_JOB_ID", "PALS_APID", "PBS_JOBID", "LSB_JOBID"} {
+	for _, name := range append([]string{"SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "I_MPI_HYDRA_UUID", "FLUX_JOB_ID", "PALS_APID"}, batchJobVars...) {
 		if value := getenv(name); value != "" {
 			names[name] = value
 		}
 	}
+	if getenv("SGE_JOB_SPOOL_DIR") == "" { // other programs use the name too
+		delete(names, gridEngineJobVar)
+	}
 	return names
+}
+
+// NoteAbsentJobs records the batch systems that Within lacks, so that a job that
+// is submitted to one of them counts as another. Within must not be nil.
+func (m Marker) NoteAbsentJobs() {
+	for _, name := range batchJobVars {
+		if _, set := m.Within[name]; !set {
+			m.Within[name] = ""
+		}
+	}
 }
 
 // OfAnotherJob reports whether a launcher has named a new job since m was written.
