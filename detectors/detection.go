@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/clusterenv/sdk/internal/launcher/address"
 	"github.com/clusterenv/sdk/internal/launcher/layout"
 )
 
@@ -68,6 +69,12 @@ func (d *detection) sourceOf(field string) string {
 		}
 	}
 	return "the " + d.Launcher + " detector"
+}
+
+// derivePort sets the port from a number of the job's. Package launch reads the note.
+func (d *detection) derivePort(n uint64, from string) {
+	d.Port = address.PortFor(n)
+	d.source(address.DerivedFrom+from, fieldPort)
 }
 
 // warnf records something that looks wrong. The text should end with the remedy.

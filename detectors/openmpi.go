@@ -86,8 +86,8 @@ func readOpenMPI4(d *detection) {
 	// The job's number has only 16 bits of chance in it; mpirun's address and port add the rest.
 	job := cmp.Or(d.env.Get(pmixJobVar), d.env.Get(orteJobVar), fmt.Sprint(mpirun.job))
 	d.JobID = fmt.Sprintf("openmpi-%s-%08x", job, address.Hash(strings.Trim(d.env.Get(orteMpirunVar), `"`)))
-	d.Port = address.PortFor(mpirun.job / address.PortCount)
-	d.source(orteMpirunVar, fieldJobID, fieldPort)
+	d.source(orteMpirunVar, fieldJobID)
+	d.derivePort(mpirun.job/address.PortCount, orteMpirunVar)
 
 	if d.env.Offline() && daemon == 0 && d.Rank == d.LocalRank && d.LocalSize != d.WorldSize && len(mpirun.addrs) > 0 {
 		d.CoordinatorAddr = mpirun.addrs[0] // ranks 0 to Rank are all on mpirun's host

@@ -161,7 +161,6 @@ func (o overrides) apply(d *detection) {
 		d.source("the coordinator; set CLUSTERENV_JOB_ID to tell apart jobs that share it", fieldJobID)
 	}
 	if d.Port == 0 && d.JobID != "" {
-		d.Port = address.PortFor(address.Hash(d.JobID))
-		d.source("a hash of the job's id", fieldPort)
+		d.derivePort(address.Hash(d.JobID), "a hash of the job's id")
 	}
 }

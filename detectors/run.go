@@ -36,6 +36,9 @@ func detectRun(_ context.Context, d *detection) error {
 	d.ownsMaster, d.fromMarker = true, true
 	d.source(marker.Var, fieldJobID, fieldRank, fieldWorldSize, fieldLocalRank, fieldLocalSize,
 		fieldNodeRank, fieldNumNodes, fieldCoordinator, fieldPort)
+	if m.Env[masterPortVar] == "" && d.env.Get(masterPortVar) == strconv.Itoa(m.Port) { // the user's own
+		d.source(masterPortVar, fieldPort)
+	}
 	return nil
 }
 

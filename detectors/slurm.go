@@ -153,8 +153,8 @@ func readSlurmJob(d *detection, stepVar string) {
 	if restarts := d.env.Get("SLURM_RESTART_COUNT"); restarts != "" && restarts != "0" {
 		d.JobID += "-" + restarts
 	}
-	d.Port = address.PortFor(uint64(job) + slurmStepStride*uint64(step))
-	d.source(jobVar+" and "+stepVar, fieldJobID, fieldPort)
+	d.source(jobVar+" and "+stepVar, fieldJobID)
+	d.derivePort(uint64(job)+slurmStepStride*uint64(step), d.sourceOf(fieldJobID))
 }
 
 // readSlurmLocals fills the local rank and size, and returns each node's count and this node's ranks.

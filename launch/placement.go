@@ -110,5 +110,5 @@ func (n *node) newEndpoint(w *world, attempt, last int) endpoint {
 	if attempt > 0 {
 		id += "." + strconv.Itoa(attempt)
 	}
-	return endpoint{Addr: w.address(w.self()), Port: n.ports.choose(w.info.Port, last), JobID: id, Key: rand.Text()}
+	return endpoint{Addr: w.address(w.self()), Port: n.ports.choose(w.info, last), JobID: id, Key: rand.Text()}
 }

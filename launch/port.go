@@ -2,16 +2,33 @@ package launch
 
 import (
 	"errors"
+	"math"
 	"math/rand/v2"
 	"net"
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
+
+	"github.com/clusterenv/sdk/detectors"
+	"github.com/clusterenv/sdk/internal/launcher/address"
+	"github.com/clusterenv/sdk/internal/launcher/marker"
 )
 
-// Detection derives ports from this range, which is above Linux's ephemeral ports.
-const firstDerivedPort, lastPort = 61440, 65535
+// portIsDerived reports whether nobody chose info's port. Where the notes do not
+// say, as in a result of Assign or for a port that a parent handed on, its range decides.
+func portIsDerived(info detectors.ClusterInfo) bool {
+	i := slices.IndexFunc(info.Notes, isPortSource)
+	if i < 0 || info.Notes[i].Text == marker.Var || !address.MayBeDerived(info.Port) {
+		return address.MayBeDerived(info.Port)
+	}
+	return strings.HasPrefix(info.Notes[i].Text, address.DerivedFrom)
+}
+
+func isPortSource(n detectors.Note) bool {
+	return n.Kind == detectors.NoteSource && n.Subject == "port"
+}
 
 // A portChooser picks the ports on which rank 0 may listen.
 type portChooser struct {
@@ -21,10 +38,10 @@ type portChooser struct {
 
 // choose returns the job's own port for the first attempt, unless detection
 // derived it and it is taken. Otherwise it returns a free port that no attempt has
-// had: above the last if that was the user's, since a firewall may allow few.
-func (c *portChooser) choose(own, last int) int {
+// had: next to the last if that was the user's, since a firewall may allow few.
+func (c *portChooser) choose(info detectors.ClusterInfo, last int) int {
 	c.release()
-	derived := own >= firstDerivedPort
+	own, derived := info.Port, portIsDerived(info)
 	port := own
 	c.used = append(c.used, last)
 	if last == 0 && (!derived || c.take(own)) {
@@ -32,7 +49,9 @@ func (c *portChooser) choose(own, last int) int {
 	}
 	for try := 1; try <= 256; try++ {
 		if port = max(own, last) + try; derived {
-			port = firstDerivedPort + rand.IntN(lastPort+1-firstDerivedPort)
+			port = address.PortFor(rand.Uint64())
+		} else if port > math.MaxUint16 {
+			port = own - try
 		}
 		if port != own && !slices.Contains(c.used, port) && c.take(port) {
 			break

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/detectors"
@@ -63,6 +64,7 @@ func (n Nodes) meet(ctx context.Context) (info detectors.ClusterInfo, err error)
 	}
 	info = detectors.ClusterInfo{
 		Launcher: "env", WorldSize: n.Count, LocalSize: 1, NumNodes: n.Count, CoordinatorAddr: at.CoordinatorAddr, Port: at.Port,
+		Notes: slices.DeleteFunc(at.Notes, func(n detectors.Note) bool { return !isPortSource(n) }),
 	}
 	proof, err := auth.Choose(auth.Job{
 		Launcher: info.Launcher, Size: n.Count, Nodes: n.Count, Coordinator: []string{info.CoordinatorAddr}, Settings: set, Getenv: os.Getenv,

@@ -8,7 +8,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"math"
 	"net"
 	"os"
@@ -21,6 +20,8 @@ import (
 	"time"
 
 	"github.com/clusterenv/sdk/clusterenv"
+	"github.com/clusterenv/sdk/detectors"
+	"github.com/clusterenv/sdk/internal/launcher/address"
 	"github.com/clusterenv/sdk/launch"
 )
 
@@ -231,11 +232,11 @@ func (c *Config) Locate(ctx context.Context) (clusterenv.ClusterInfo, error) {
 	if c.c10d && info.Rank == 0 {
 		info.CoordinatorAddr = cmp.Or(c.localAddr, info.CoordinatorAddr)
 	}
+	portSource := "the command line"
 	if c.c10d || info.Port == 0 { // jobs may share an endpoint, so each gets a port from the range that launch keeps free
-		h := fnv.New32a()
-		h.Write([]byte(info.JobID))
-		info.Port = 61440 + int(h.Sum32()%4096)
+		info.Port, portSource = address.PortFor(address.Hash(info.JobID)), address.DerivedFrom+"the job's id"
 	}
+	info.Notes = []clusterenv.Note{{Kind: detectors.NoteSource, Subject: "port", Text: portSource}}
 	return info, nil
 }
 

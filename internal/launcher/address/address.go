@@ -20,6 +20,12 @@ const (
 // PortFor maps a job's number to its port. The mapping is frozen.
 func PortFor(n uint64) int { return firstPort + int(n%PortCount) }
 
+// MayBeDerived reports whether PortFor can return port.
+func MayBeDerived(port int) bool { return port >= firstPort }
+
+// DerivedFrom begins the note on the source of a port that came from PortFor.
+const DerivedFrom = "derived from "
+
 // Hash is FNV-1a. Ports derive from it, so it is frozen.
 func Hash(text string) uint64 {
 	h := fnv.New32a()
