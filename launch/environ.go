@@ -7,9 +7,9 @@ import (
 
 	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/detectors"
+	"github.com/clusterenv/sdk/internal/launcher/marker"
 	"github.com/clusterenv/sdk/internal/settings"
 	"github.com/clusterenv/sdk/internal/sys"
-	"github.com/clusterenv/sdk/internal/sys/cpus"
 	"github.com/clusterenv/sdk/launch/internal/pyhook"
 )
 
@@ -65,8 +65,22 @@ func (e environ) of(info detectors.ClusterInfo, attempt int, p placement, thread
 	if info.NumNodes > 1 { // on one node the user id is the proof
 		own = append(own, settings.JobKeyVar+"="+p.Key)
 	}
-	if _, set := sys.LookupEnv(e.base, threadsVar); !set && threads > 0 {
-		own = append(own, threadsVar+"="+strconv.Itoa(min(threads, max(1, cpus.Usable()/info.LocalSize))))
+	if threads > 0 {
+		env = limitThreads(env, threads)
 	}
 	return sys.MergeEnv(env, own...)
+}
+
+// limitThreads lowers the number of threads that clusterenv.Environ chose. The marker
+// records the result, or a later job would take it for the user's.
+func limitThreads(env []string, limit int) []string {
+	m, err := marker.Parse(sys.Getenv(env, marker.Var))
+	if err != nil || m.Env == nil || m.Env[threadsVar] != sys.Getenv(env, threadsVar) { // the user's own
+		return env
+	}
+	if share, err := strconv.Atoi(m.Env[threadsVar]); err == nil {
+		limit = min(limit, share)
+	}
+	m.Env[threadsVar] = strconv.Itoa(limit)
+	return sys.MergeEnv(env, threadsVar+"="+m.Env[threadsVar], marker.Var+"="+m.String())
 }
