@@ -117,16 +117,12 @@ func inPtyShell(env Env, stepVar string) bool {
 		}
 	}
 	// A job that srun itself submits is named after its command, which is step 0.
-	return env.Get(stepVar) == "0" && isShell(env.Get("SLURM_JOB_NAME"))
-}
-
-func isShell(program string) bool {
-	return slices.Contains([]string{"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"}, program)
+	return env.Get(stepVar) == "0" && process.IsShell(env.Get("SLURM_JOB_NAME"))
 }
 
 // isInteractiveShell reports whether p is a shell with neither a script nor -c.
 func isInteractiveShell(p process.Ancestor) bool {
-	return isShell(p.Program) && !slices.ContainsFunc(p.Args, func(arg string) bool { return !strings.HasPrefix(arg, "-") })
+	return process.IsShell(p.Program) && !slices.ContainsFunc(p.Args, func(arg string) bool { return !strings.HasPrefix(arg, "-") })
 }
 
 func hintAtSrun(d *detection) {

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/clusterenv/sdk/launch/internal/proc"
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 var (
@@ -38,7 +38,7 @@ func (s search) command(words []string, depth int) string {
 		return ""
 	}
 	switch name := words[0]; {
-	case proc.IsShell(name):
+	case process.IsShell(name):
 		i := slices.IndexFunc(words[1:], func(word string) bool { return !strings.HasPrefix(word, "-") }) + 1
 		if i > 1 && strings.HasSuffix(words[i-1], "c") {
 			return s.script(words[i], depth)
@@ -55,7 +55,7 @@ func (s search) command(words []string, depth int) string {
 		return name
 	default:
 		text := head(s.locate(name))
-		if first, _, _ := strings.Cut(text, "\n"); strings.HasPrefix(first, "#!") && slices.ContainsFunc(strings.Fields(first), proc.IsShell) {
+		if first, _, _ := strings.Cut(text, "\n"); strings.HasPrefix(first, "#!") && slices.ContainsFunc(strings.Fields(first), process.IsShell) {
 			return s.script(text, depth)
 		}
 	}

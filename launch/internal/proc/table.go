@@ -6,10 +6,11 @@ import (
 	"bytes"
 	"errors"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/clusterenv/sdk/internal/launcher/process"
 )
 
 // A Process is a live process, as /proc described it at one moment.
@@ -194,7 +195,7 @@ func (p *Process) Recipients(sig syscall.Signal) []*Process {
 		// A script that traps a signal and runs a command with & passes it on by itself.
 		// Such a command starts with SIGQUIT ignored. All shells catch SIGINT.
 		background := has(child.ignored, syscall.SIGQUIT) && sig != syscall.SIGINT
-		if !p.Catches(sig) || IsShell(p.program()) && !background {
+		if !p.Catches(sig) || process.IsShell(p.program()) && !background {
 			recipients = append(recipients, child.Recipients(sig)...)
 		}
 	}
@@ -207,12 +208,6 @@ func (p *Process) program() string {
 		return file
 	}
 	return p.Name
-}
-
-// IsShell reports whether a program, by its name or path, is a shell.
-func IsShell(program string) bool {
-	name := program[strings.LastIndexByte(program, '/')+1:]
-	return slices.Contains([]string{"sh", "bash", "dash", "ash", "busybox", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"}, name)
 }
 
 func has(set uint64, sig syscall.Signal) bool { return set>>(sig-1)&1 != 0 }
