@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 
+	"github.com/clusterenv/sdk/internal/launcher/address"
 	"github.com/clusterenv/sdk/internal/launcher/munge"
 	"github.com/clusterenv/sdk/internal/settings"
 )
@@ -68,12 +68,7 @@ func (j Job) onLoopback() bool {
 	if j.Settings.RendezvousHost != "" {
 		hosts = []string{j.Settings.RendezvousHost}
 	}
-	return j.Nodes == 1 || len(hosts) > 0 && !slices.ContainsFunc(hosts, func(host string) bool { return !namesLoopback(host) })
-}
-
-func namesLoopback(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && addr.IsLoopback()
+	return j.Nodes == 1 || len(hosts) > 0 && !slices.ContainsFunc(hosts, func(host string) bool { return !address.NamesLoopback(host) })
 }
 
 // launcherProof returns nil where the launcher has none.

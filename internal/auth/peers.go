@@ -6,9 +6,10 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"time"
+
+	"github.com/clusterenv/sdk/internal/launcher/address"
 )
 
 const (
@@ -74,7 +75,7 @@ func (l *peerList) has(addr netip.Addr) bool {
 // lookUp resolves the listed name that host stands for, or all if it stands for none.
 func (l *peerList) lookUp(host string) {
 	names := l.names
-	if i := slices.IndexFunc(names, func(name string) bool { return firstLabel(name) == firstLabel(host) }); i >= 0 {
+	if i := slices.IndexFunc(names, func(name string) bool { return address.FirstLabel(name) == address.FirstLabel(host) }); i >= 0 {
 		names = names[i : i+1]
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), lookupTimeout)
@@ -107,9 +108,4 @@ func (l *peerList) lookUpName(ctx context.Context, name string) {
 	for _, addr := range addrs {
 		l.listed[addr.Unmap().WithZone("")] = true
 	}
-}
-
-func firstLabel(host string) string {
-	label, _, _ := strings.Cut(host, ".")
-	return label
 }

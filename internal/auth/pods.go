@@ -4,18 +4,20 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/clusterenv/sdk/internal/launcher/address"
 )
 
 // podNames returns the names of a job's pods, at most count of them, where the
 // coordinator's name shows how its controller numbers them. Otherwise it returns nil.
 func podNames(coordinator string, count int, getenv func(string) string) []string {
-	label := firstLabel(coordinator)
+	label := address.FirstLabel(coordinator)
 	domain := coordinator[len(label):]
 	names := []string{coordinator}
 	add := func(format string, args ...any) { names = append(names, fmt.Sprintf(format, args...)+domain) }
 
 	jobs, _ := strconv.Atoi(getenv("JOBSET_REPLICAS"))
-	if label != "" && firstLabel(getenv("LWS_LEADER_ADDRESS")) == label { // LEADER-1, LEADER-2
+	if label != "" && address.FirstLabel(getenv("LWS_LEADER_ADDRESS")) == label { // LEADER-1, LEADER-2
 		for i := 1; i < count; i++ {
 			add("%s-%d", label, i)
 		}

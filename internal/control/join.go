@@ -14,6 +14,7 @@ import (
 	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/launcher/address"
 	"github.com/clusterenv/sdk/internal/settings"
 )
 
@@ -89,10 +90,7 @@ func newRendezvous(cfg Config) (*rendezvous, error) {
 	if s.RendezvousHost != "" {
 		r.hosts = []string{s.RendezvousHost}
 	}
-	remote := func(host string) bool {
-		addr, err := netip.ParseAddr(host)
-		return host != "localhost" && (err != nil || !addr.IsLoopback())
-	}
+	remote := func(host string) bool { return !address.NamesLoopback(host) }
 	switch {
 	case cfg.OneHost || cfg.Size == 1 || len(r.hosts) > 0 && !slices.ContainsFunc(r.hosts, remote):
 		r.hosts, r.ports.Loopback = []string{"127.0.0.1", "::1"}, true

@@ -11,6 +11,7 @@ import (
 	"github.com/clusterenv/sdk/detectors"
 	"github.com/clusterenv/sdk/internal/cli/doctor/agent"
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/launcher/address"
 	"github.com/clusterenv/sdk/internal/sys/netif"
 )
 
@@ -150,7 +151,7 @@ func (r *Report) addAbsent(a absence, self int) {
 func (e *examiner) mustNameItself() bool {
 	interfaces, err := net.Interfaces()
 	return err == nil && e.agent.Nodes == nil && e.info.LocalRank == 0 && e.info.NumNodes != 1 &&
-		!agent.NamesLoopback(e.info.CoordinatorAddr) && !slices.ContainsFunc(interfaces, func(i net.Interface) bool {
+		!address.NamesLoopback(e.info.CoordinatorAddr) && !slices.ContainsFunc(interfaces, func(i net.Interface) bool {
 		return i.Flags&(net.FlagRunning|net.FlagLoopback) == net.FlagRunning && !netif.IsBridge(i.Name)
 	})
 }

@@ -10,9 +10,9 @@ import (
 
 	"github.com/clusterenv/sdk/clusterenv"
 	"github.com/clusterenv/sdk/detectors"
-	"github.com/clusterenv/sdk/internal/cli/doctor/agent"
 	"github.com/clusterenv/sdk/internal/cli/doctor/network"
 	"github.com/clusterenv/sdk/internal/control/socket"
+	"github.com/clusterenv/sdk/internal/launcher/address"
 	"github.com/clusterenv/sdk/internal/sys"
 	"github.com/clusterenv/sdk/nccltune"
 )
@@ -38,7 +38,7 @@ type listener struct {
 }
 
 func spansHosts(info detectors.ClusterInfo) bool {
-	return info.NumNodes > 1 && !agent.NamesLoopback(info.CoordinatorAddr)
+	return info.NumNodes > 1 && !address.NamesLoopback(info.CoordinatorAddr)
 }
 
 // checkGloo follows PyTorch's rules for choosing Gloo's device.

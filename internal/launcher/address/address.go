@@ -84,6 +84,13 @@ func IsLocalOnly(host string) bool {
 	return strings.EqualFold(host, "localhost") || err == nil && (addr.IsLoopback() || addr.IsUnspecified())
 }
 
+// NamesLoopback reports whether host is localhost or a loopback address, so that
+// ranks that meet there are all on this machine.
+func NamesLoopback(host string) bool {
+	addr, _ := netip.ParseAddr(host)
+	return host == "localhost" || addr.IsLoopback()
+}
+
 // FirstLabel returns a host's name without its domain, or its IP address whole.
 func FirstLabel(host string) string {
 	if _, err := netip.ParseAddr(host); err == nil {

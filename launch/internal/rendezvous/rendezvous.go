@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 	"strconv"
 	"syscall"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/launcher/address"
 )
 
 // AnyRank asks for whichever rank is free.
@@ -88,7 +88,7 @@ func (c Config) Join(ctx context.Context, own Request) (Place, error) {
 // listenAddress is loopback if the user wrote so. A host's own name may resolve to
 // loopback there, and to another address elsewhere.
 func (c Config) listenAddress() string {
-	if addr, err := netip.ParseAddr(c.Host); c.Host == "localhost" || err == nil && addr.IsLoopback() {
+	if address.NamesLoopback(c.Host) {
 		return c.address()
 	}
 	return ":" + strconv.Itoa(c.Port)

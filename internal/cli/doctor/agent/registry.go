@@ -15,6 +15,7 @@ import (
 	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/launcher/address"
 )
 
 const (
@@ -35,7 +36,7 @@ type registry struct {
 
 func (a *Agent) findRegistries() {
 	first := cmp.Or(a.Settings.RendezvousHost, a.Info.CoordinatorAddr)
-	if a.ports.Loopback = a.Info.NumNodes == 1 || NamesLoopback(first); a.ports.Loopback {
+	if a.ports.Loopback = a.Info.NumNodes == 1 || address.NamesLoopback(first); a.ports.Loopback {
 		a.registries = []*registry{{hosts: []string{"127.0.0.1", "::1"}}}
 		return
 	}
@@ -45,12 +46,6 @@ func (a *Agent) findRegistries() {
 			a.registries = append(a.registries, &registry{hosts: a.Nodes[node]})
 		}
 	}
-}
-
-// NamesLoopback reports whether ranks that meet at host are all on this machine.
-func NamesLoopback(host string) bool {
-	addr, _ := netip.ParseAddr(host)
-	return host == "localhost" || addr.IsLoopback()
 }
 
 func (a *Agent) registryPorts() []int { return socket.RootPorts(a.hello.Job, a.Settings, a.Info.Port) }
