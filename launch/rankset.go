@@ -41,6 +41,7 @@ type rankSet struct {
 	saveBy     time.Time    // until when a signal to the job lets its handlers outlast the grace period
 	handlers   map[int]bool // the processes that caught that signal
 	hurried    bool         // the grace period holds for them too
+	suspended  bool         // by a fence
 	killed     time.Time
 	done       bool // no process is left
 	unkillable bool // but for one that SIGKILL does not end
@@ -148,6 +149,16 @@ func (s *rankSet) processes() (trees map[int][]*proc.Process, known bool) {
 	return s.node.guard.Descendants(s.sessions())
 }
 
+func (s *rankSet) allProcesses() (all []*proc.Process) {
+	trees, _ := s.processes()
+	for _, roots := range trees {
+		for _, root := range roots {
+			all = append(all, root.Tree()...)
+		}
+	}
+	return all
+}
+
 func (s *rankSet) sessions() (ids []int) {
 	for _, r := range s.ranks {
 		if !r.cleared {
@@ -217,14 +228,9 @@ func (s *rankSet) signal(sig syscall.Signal, delivered bool) {
 
 // noteHandlersLocked notes which processes handle a signal that asks the job to end, and which have it already.
 func (s *rankSet) noteHandlersLocked(sig syscall.Signal, delivered bool) {
-	trees, _ := s.processes()
-	for _, roots := range trees {
-		for _, root := range roots {
-			for _, p := range root.Tree() {
-				s.handlers[p.PID] = s.handlers[p.PID] || p.Catches(sig)
-				s.asked[p.PID] = s.asked[p.PID] || delivered
-			}
-		}
+	for _, p := range s.allProcesses() {
+		s.handlers[p.PID] = s.handlers[p.PID] || p.Catches(sig)
+		s.asked[p.PID] = s.asked[p.PID] || delivered
 	}
 }
 
@@ -261,8 +267,24 @@ func (s *rankSet) stopLocked() {
 	if !s.warned && slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.exit == nil }) {
 		s.signalLocked(syscall.SIGTERM)
 	}
-	s.signalGroupsLocked(syscall.SIGCONT)
+	if !s.suspended {
+		s.signalGroupsLocked(syscall.SIGCONT)
+	}
 	notify(s.changed)
+}
+
+// suspend stops all the ranks' processes, or lets them continue.
+func (s *rankSet) suspend(on bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sig := syscall.SIGCONT
+	if s.suspended = on; on {
+		sig = syscall.SIGSTOP
+	}
+	s.signalGroupsLocked(sig)
+	for _, p := range s.allProcesses() {
+		p.Signal(sig)
+	}
 }
 
 // hurry makes the grace period hold for ranks that handle a signal.

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// Where there are spares, a launcher that loses another kills its ranks
+	// Where there are spares, a launcher that loses another kills or suspends its ranks
 	// after fenceDelay unless it has found itself in the majority. The majority
 	// starts nothing for takeoverDelay, which covers a heartbeat's difference in
 	// when the two sides notice. So a cut network never has two worlds at once.
@@ -25,13 +25,15 @@ func (s *supervisor) recover(failure error) error {
 	}
 	before := w.members
 	unrivalled := idle && len(before) == 2 // the spare has no majority either
-	// A launcher that is cut off from all may notice the loss of a spare first.
-	var fence *time.Timer
-	if s.ranks != nil && s.policy.Spares > 0 && !s.policy.KeepGoing && !unrivalled {
-		fence = time.AfterFunc(fenceDelay, s.ranks.kill)
+	endFence := func(bool) {}
+	if s.ranks != nil && s.policy.Spares > 0 && !unrivalled {
+		// A launcher that is cut off from all may notice the loss of a spare first.
+		endFence = s.ranks.fence(idle || s.policy.KeepGoing)
 	}
 
-	if err := w.shrink(s.ctx); err != nil {
+	err := w.shrink(s.ctx)
+	endFence(err == nil)
+	if err != nil {
 		if unrivalled {
 			return nil
 		}
@@ -42,12 +44,30 @@ func (s *supervisor) recover(failure error) error {
 		s.noteLoss(s.isolated, noticed.Add(-time.Millisecond), s.policy.Spares > 0)
 		return nil
 	}
-	if fence != nil && !fence.Stop() && idle {
-		s.noteLoss(s.nodeFault(culprit, KindLost, what+"; the others were too slow to agree that they are a majority"), noticed, false)
-	}
-	err := s.catchUp()
+	err = s.catchUp()
 	s.noteLosses(before, culprit, what, noticed)
 	return err
+}
+
+// fence kills the ranks after fenceDelay, unless end is called first. If the attempt
+// may go on it suspends them instead, until end says whether this launcher is in the majority.
+func (s *rankSet) fence(mayGoOn bool) (end func(majority bool)) {
+	if !mayGoOn {
+		timer := time.AfterFunc(fenceDelay, s.kill)
+		return func(bool) { timer.Stop() }
+	}
+	suspended := make(chan struct{})
+	timer := time.AfterFunc(fenceDelay, func() { s.suspend(true); close(suspended) })
+	return func(majority bool) {
+		if timer.Stop() {
+			return
+		}
+		if <-suspended; majority {
+			s.suspend(false)
+		} else {
+			s.kill()
+		}
+	}
 }
 
 // catchUp takes the step that other launchers took as the communicator failed, if any did.
