@@ -24,7 +24,7 @@ type backend interface {
 	// confirm returns once the results can be trusted. The stream has been drained, and
 	// the proxy has completed its tasks.
 	confirm(context.Context) error
-	// close is called once the Comm has ended, even if the start failed.
+	// close is called once the Comm has ended, even if the start failed. It must quiesce the stream.
 	close() error
 }
 
@@ -174,8 +174,9 @@ func (c *Comm) Close() (err error) {
 		released := c.world.Close()
 		if c.backend != nil {
 			released = errors.Join(released, c.backend.close())
+		} else {
+			released = errors.Join(released, c.quiesce())
 		}
-		released = errors.Join(released, c.quiesce())
 		siblings.leave(c)
 		released = errors.Join(released, siblings.whenIdle(c.resources.release))
 		if healthy {

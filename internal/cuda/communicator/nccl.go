@@ -267,5 +267,5 @@ func (b *ncclBackend) close() (err error) {
 	if b.confirmer != nil {
 		err = errors.Join(err, b.confirmer.comm.Close())
 	}
-	return err
+	return errors.Join(err, b.c.quiesce())
 }

@@ -30,8 +30,7 @@ type pass struct {
 func (r *ring) runPass(ctx context.Context, call *Call, staged bool) error {
 	p := &pass{ring: r, ctx: ctx, call: call, dst: call.Dst.Ptr, src: call.Src.Ptr, size: call.chunk, stride: call.chunk, dsts: r.dsts, srcs: r.srcs}
 	p.rootDomain, p.rootIndex = r.locate(call.Root)
-	// Where only the root has a dst, the other ranks need the window in its place.
-	if staged || call.Kind == wire.Reduce || call.Kind == wire.Gather {
+	if staged {
 		p.runStaged()
 	} else {
 		p.run()

@@ -71,12 +71,12 @@ func (r *ring) run(ctx context.Context, call *Call) error {
 	}
 
 	// Here peers use the caller's own buffers, so the calls must be known to match first.
-	staged := !call.Dst.exportable() || !call.Src.exportable() || call.swapsInPlace()
-	_, staged, err := c.comparer.collectives(ctx, []wire.Call{c.number(call)}, 1, staged)
+	private := !call.Dst.exportable() || !call.Src.exportable() || call.swapsInPlace()
+	_, private, err := c.comparer.collectives(ctx, []wire.Call{c.number(call)}, 1, private)
 	if err != nil || call.chunk == 0 {
 		return err
 	}
-	return r.runOnHost(ctx, call, staged)
+	return r.runOnHost(ctx, call, r.stages(call, private))
 }
 
 // enqueue puts a call on the stream in mode onDevice.
@@ -90,13 +90,22 @@ func (r *ring) enqueue(ctx context.Context, call *Call) error {
 		return r.launchFused(call)
 	}
 	r.dsts[r.index], r.srcs[r.index] = call.Dst.Ptr, call.Src.Ptr
-	return r.runPass(ctx, call, r.rails > 1 || call.Kind == wire.AllToAll)
+	return r.runPass(ctx, call, r.stages(call, true))
+}
+
+// stages reports whether a collective goes through the windows. Private says that some
+// rank's buffers cannot be given to its peers.
+func (r *ring) stages(call *Call, private bool) bool {
+	if r.mode != byLeaders && (call.Kind == wire.Reduce || call.Kind == wire.Gather) {
+		return true // only the root has a dst, and the other ranks need the window in its place
+	}
+	return private && (r.rails > 1 || call.Kind == wire.AllToAll)
 }
 
 // runOnHost completes a collective in the other modes.
 func (r *ring) runOnHost(ctx context.Context, call *Call, staged bool) (err error) {
 	var dst, src Buffer
-	if staged = staged && (r.rails > 1 || call.Kind == wire.AllToAll); !staged {
+	if !staged {
 		dst, src = call.Dst, call.Src
 	}
 	if r.mode == byLeaders {

@@ -93,25 +93,37 @@ func (r *ring) split(ctx context.Context) (err error) {
 	return nil
 }
 
+// ranksByGPU returns the ranks of each GPU in ascending order, and the GPUs by their lowest.
+func ranksByGPU(hellos []hello) (gpus [][]int) {
+	index := map[string]int{}
+	for rank, h := range hellos {
+		i, ok := index[h.GPU.UUID]
+		if !ok {
+			i, gpus = len(gpus), append(gpus, nil)
+			index[h.GPU.UUID] = i
+		}
+		gpus[i] = append(gpus[i], rank)
+	}
+	return gpus
+}
+
 // waitingBlocks returns how many blocks each rank can keep waiting, and still leave its
 // GPU room for those of the ranks that it waits for.
 func waitingBlocks(hellos []hello) int {
-	ranksOn, blocks := map[string]int{}, hellos[0].GPU.Multiprocessors
-	for _, h := range hellos {
-		ranksOn[h.GPU.UUID]++
-		blocks = min(blocks, h.GPU.Multiprocessors/ranksOn[h.GPU.UUID])
+	blocks := hellos[0].GPU.Multiprocessors
+	for _, ranks := range ranksByGPU(hellos) {
+		blocks = min(blocks, hellos[ranks[0]].GPU.Multiprocessors/len(ranks))
 	}
 	return max(blocks, 1)
 }
 
 // deviceObstacle returns why kernels must not wait for other ranks, or nothing.
 func deviceObstacle(hellos []hello) string {
-	first := map[string]int{}
-	for rank, h := range hellos {
-		if other, ok := first[h.GPU.UUID]; !ok {
-			first[h.GPU.UUID] = rank
-		} else if hellos[other].Process != h.Process {
-			return fmt.Sprintf("the processes of %s take turns on one GPU", wire.FormatRanks([]int{other, rank}))
+	for _, ranks := range ranksByGPU(hellos) {
+		for _, rank := range ranks {
+			if hellos[rank].Process != hellos[ranks[0]].Process {
+				return fmt.Sprintf("the processes of %s take turns on one GPU", wire.FormatRanks([]int{ranks[0], rank}))
+			}
 		}
 	}
 	if ranks := firstAlike(hellos, func(h hello) string { return fmt.Sprint(h.GPU.UUID, " ", max(h.Stream, 1)) }); ranks != nil { // 0 and 1 are the default stream
@@ -150,12 +162,10 @@ func (r *ring) chooseMode(ctx context.Context, hellos []hello) error {
 
 	r.mode = onHost
 	c.Reason += "; ranks meet on the host, since " + obstacle
-	for rank, h := range hellos {
-		if r.alone() && slices.IndexFunc(hellos, func(other hello) bool { return other.GPU.UUID == h.GPU.UUID }) == rank {
-			r.leaders = append(r.leaders, rank)
+	if gpus := ranksByGPU(hellos); r.alone() && len(gpus) < c.size {
+		for _, ranks := range gpus {
+			r.leaders = append(r.leaders, ranks[0])
 		}
-	}
-	if r.alone() && len(r.leaders) < c.size {
 		r.mode = byLeaders
 		c.Reason += "; one rank of each GPU works for all"
 	}
@@ -173,13 +183,9 @@ func (r *ring) testOnDevice(ctx context.Context, test *selfTest, hellos []hello)
 	c := r.c
 	// Streams that share a hardware queue block each other only if one is far enough ahead.
 	// So the ranks of a GPU enqueue all of their calls one after the other.
-	ranksOn, turn, turns := map[string]int{}, 0, 0
-	for rank, h := range hellos {
-		if rank == c.rank {
-			turn = ranksOn[h.GPU.UUID]
-		}
-		ranksOn[h.GPU.UUID]++
-		turns = max(turns, ranksOn[h.GPU.UUID])
+	turn, turns := 0, 0
+	for _, ranks := range ranksByGPU(hellos) {
+		turn, turns = max(turn, slices.Index(ranks, c.rank)), max(turns, len(ranks))
 	}
 	for i := 0; i < turns && err == nil; i++ {
 		if err = c.world.Barrier(ctx); err == nil && i == turn {

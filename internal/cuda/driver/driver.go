@@ -119,7 +119,8 @@ type Context interface {
 	Launch(s Stream, f Function, blocks, threads int, arg []byte) error
 
 	// Capture returns a graph of the work that f enqueues on the stream. It captures as
-	// the frameworks do, in the global mode.
+	// the frameworks do, in the global mode. The graph calls are for tests and benchmarks,
+	// whose files cannot use cgo.
 	Capture(s Stream, f func() error) (Graph, error)
 	Replay(Graph, Stream) error
 	DestroyGraph(Graph) error
