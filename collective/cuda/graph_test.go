@@ -137,3 +137,23 @@ func TestWhatCannotBeCaptured(t *testing.T) {
 		}
 	})
 }
+
+// The ranks make no further call, as when they wait in a framework's synchronisation.
+func TestNCCLIsWatchedAfterACapture(t *testing.T) {
+	job{backend: cuda.NCCL, hosts: "01", doublesOnly: true}.run(t, func(r *rank) {
+		c, buf := r.join(), alloc[int32](r, 100)
+		sum := func() error { return cuda.AllReduce(r.Context(), c, buf, buf, collective.Sum) }
+		_, destroy := r.capture(c, sum)
+		r.must(c.Wait(r.Context()))
+		r.barrier()
+		if r.id == 1 {
+			r.Setenv("DOUBLE_NCCL_FAIL", "2")
+		}
+		_ = sum() // the failure may come before it returns
+		r.eventually("the abort", func() bool { return r.control.Comms.Load() == 0 })
+		r.mustSay(c.Err(), "the network card is gone")
+		destroy()
+		r.must(c.Close())
+		r.barrier()
+	})
+}

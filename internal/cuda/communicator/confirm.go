@@ -133,10 +133,7 @@ func (f *confirmer) notify() {
 
 // inFlight reports whether NCCL may have work on the stream.
 func (f *confirmer) inFlight() bool {
-	if f.logging.Load() {
-		return f.c.inProgress.active() // a replay shows only once it is done
-	}
-	return f.confirmed.Load() < f.recorded.Load()
+	return f.logging.Load() || f.confirmed.Load() < f.recorded.Load() // a graph may be replayed at any time
 }
 
 // wait returns once the checkpoints of a drained stream are confirmed.

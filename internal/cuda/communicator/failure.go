@@ -72,12 +72,6 @@ func (p *callInProgress) set(ctx context.Context) {
 	p.mu.Unlock()
 }
 
-func (p *callInProgress) active() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.ctx != nil
-}
-
 // stuck returns the context of a call that has outlived it since the last look.
 func (p *callInProgress) stuck() context.Context {
 	p.mu.Lock()

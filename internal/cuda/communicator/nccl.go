@@ -114,9 +114,8 @@ func (b *ncclBackend) connect(ctx context.Context, lib nccl.Library, id nccl.ID)
 	}
 }
 
-// health returns the error that NCCL has met in the background.
+// health returns the error that NCCL has met in the background, if it may have work.
 func (b *ncclBackend) health() error {
-	// With nothing in flight, an error only means that a peer has closed.
 	if b.confirmer == nil || !b.confirmer.inFlight() || !b.inside.TryLock() {
 		return nil
 	}
