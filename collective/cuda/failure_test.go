@@ -318,6 +318,25 @@ func TestClosingFirstIsNoFault(t *testing.T) {
 	})
 }
 
+// An abort would stop the proxy thread, which may be carrying a neighbour's data.
+func TestOnlyAFailureAbortsNCCL(t *testing.T) {
+	job{backend: cuda.NCCL, hosts: "00", doublesOnly: true}.run(t, func(r *rank) {
+		buf := alloc[int32](r, 100)
+		for aborts, root := range []int{0, -1} {
+			c := r.join()
+			r.barrier()
+			if err := r.complete(c, cuda.Broadcast(r.Context(), c, buf, root)); root == 0 {
+				r.must(err)
+			}
+			r.must(c.Close())
+			r.mustHold(1)
+			if got := r.control.NCCLAborts.Load(); got != int64(aborts) {
+				r.Errorf("%d aborts after a Broadcast from rank %d; want %d", got, root, aborts)
+			}
+		}
+	})
+}
+
 func TestCloseInterruptsACall(t *testing.T) {
 	forBackends(t, job{hosts: "00"}, func(r *rank) {
 		c, buf := r.join(), alloc[int32](r, 100)

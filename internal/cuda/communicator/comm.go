@@ -58,7 +58,8 @@ type Comm struct {
 	resources   resources
 	hasSiblings bool
 
-	closeOnce sync.Once
+	closeOnce     sync.Once
+	closedHealthy atomic.Bool // Close has found all work complete; set before it ends life
 }
 
 // Rank returns the caller's rank.
@@ -166,7 +167,7 @@ func (c *Comm) Close() (err error) {
 		if ctx := context.Background(); c.Err() == nil {
 			err = c.doLocked(ctx, func() error { return c.wait(ctx) })
 		}
-		healthy := c.Err() == nil
+		c.closedHealthy.Store(c.Err() == nil)
 		c.end(collective.ErrClosed)
 		c.background.Wait()
 
@@ -179,7 +180,7 @@ func (c *Comm) Close() (err error) {
 		}
 		siblings.leave(c)
 		released = errors.Join(released, siblings.whenIdle(c.resources.release))
-		if healthy {
+		if c.closedHealthy.Load() {
 			err = released // after a failure these are only its echoes
 		}
 	})

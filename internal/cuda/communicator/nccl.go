@@ -25,7 +25,7 @@ type ncclBackend struct {
 
 	inside   sync.Mutex // held in NCCL; nobody enters once the Comm has ended
 	comm     nccl.Comm
-	aborted  chan error // gets the abort's result; nil if there is no communicator
+	freed    chan error // gets the result of its Destroy or Abort; nil if there is no communicator
 	messages []nccl.Message
 
 	kernels   *ptx.Launcher
@@ -74,17 +74,17 @@ func (b *ncclBackend) start(ctx context.Context, lib nccl.Library, hellos []hell
 	return test.verify(ctx)
 }
 
-// connect makes the communicator, on a goroutine that aborts it when the Comm ends. That is
-// the way to close a healthy one too: all of its calls are confirmed by then, and an abort
-// stops its kernels whatever the other ranks do. Nothing can interrupt the initialisation,
-// so if the caller gives up, the goroutine stays until NCCL returns.
+// connect makes the communicator, on a goroutine that frees it when the Comm ends. A healthy
+// one is not aborted, since that stops its proxy thread, through which a neighbour may be
+// sending to other hosts (PXN). Nothing can interrupt the initialisation, so if the caller
+// gives up, the goroutine stays until NCCL returns.
 func (b *ncclBackend) connect(ctx context.Context, lib nccl.Library, id nccl.ID) error {
 	c := b.c
 	type result struct {
 		comm nccl.Comm
 		err  error
 	}
-	started, aborted := make(chan result, 1), make(chan error, 1)
+	started, freed := make(chan result, 1), make(chan error, 1)
 	go func() {
 		if err := c.gpu.Enter(); err != nil {
 			started <- result{nil, err}
@@ -99,12 +99,16 @@ func (b *ncclBackend) connect(ctx context.Context, lib nccl.Library, id nccl.ID)
 		if pollBriefly(abortGrace, func() (bool, error) { return b.inside.TryLock(), nil }) == nil {
 			defer b.inside.Unlock()
 		}
-		aborted <- comm.Abort()
+		if c.closedHealthy.Load() {
+			freed <- comm.Destroy()
+		} else {
+			freed <- comm.Abort()
+		}
 	}()
 	select {
 	case r := <-started:
 		if r.err == nil {
-			b.comm, b.aborted = r.comm, aborted
+			b.comm, b.freed = r.comm, freed
 		}
 		return r.err
 	case <-ctx.Done():
@@ -254,12 +258,12 @@ func (b *ncclBackend) confirm(ctx context.Context) error {
 }
 
 func (b *ncclBackend) close() (err error) {
-	if b.aborted != nil {
+	if b.freed != nil {
 		select {
-		case err = <-b.aborted:
+		case err = <-b.freed:
 		case <-time.After(closeGrace):
-			// The abort waits for the ranks that are connected to this one, and for graphs.
-			// It goes on in the background, and meanwhile NCCL may still use the stream.
+			// NCCL waits for the ranks that are connected to this one, and for graphs.
+			// It goes on in the background, and meanwhile may still use the stream.
 			b.c.resources.abandoned = true
 		}
 	}

@@ -37,6 +37,7 @@ enum { ncclSuccess = 0, ncclInProgress = 7, ncclUint8 = 1 };
   X(ncclResult_t, ncclCommInitRankConfig, (ncclComm_t *comm, int size, ncclUniqueId id, int rank, ncclConfig_t *config), \
     (comm, size, id, rank, config)) \
   X(ncclResult_t, ncclCommGetAsyncError, (ncclComm_t comm, ncclResult_t *state), (comm, state)) \
+  X(ncclResult_t, ncclCommDestroy, (ncclComm_t comm), (comm)) \
   X(ncclResult_t, ncclCommAbort, (ncclComm_t comm), (comm)) \
   X(ncclResult_t, ncclGroupStart, (void), ()) \
   X(ncclResult_t, ncclGroupEnd, (void), ()) \

@@ -268,6 +268,11 @@ func (c comm) Exchange(s driver.Stream, messages []Message) error {
 
 func (c comm) Err() error { return check("in the background", C.state(c.raw)) }
 
+func (c comm) Destroy() error {
+	defer flushLog()
+	return check("ncclCommDestroy", C.ncclCommDestroy(c.raw))
+}
+
 func (c comm) Abort() error {
 	defer flushLog()
 	return check("ncclCommAbort", C.ncclCommAbort(c.raw))

@@ -64,7 +64,7 @@ type Library interface {
 	// NewID starts the listener at which a communicator's ranks meet.
 	NewID() (ID, error)
 	// Init makes a communicator on the device of the calling thread's current context,
-	// which the caller must Abort in the end. It blocks until all ranks have called it.
+	// which the caller must Destroy or Abort in the end. It blocks until all ranks have called it.
 	//
 	// NCCL_COMM_BLOCKING=0 has NCCL work in the background. Init and the communicator's
 	// calls then wait for it, until life ends.
@@ -84,6 +84,10 @@ type Comm interface {
 	Exchange(s driver.Stream, messages []Message) error
 	// Err returns the error that NCCL has met in the background.
 	Err() error
+	// Destroy frees a communicator whose calls are complete. Its proxy thread goes on serving
+	// this host's other ranks, and Destroy may not return until they have closed too, or ended,
+	// and graphs with its calls are destroyed.
+	Destroy() error
 	// Abort stops the communicator's kernels at once, and frees it. It also ends a call that
 	// is waiting for a peer on another thread. It may not return until this host's other
 	// ranks have aborted too, or ended, and graphs with its calls are destroyed.

@@ -25,6 +25,7 @@ type Control struct {
 
 	Launches, Copies, Records, NCCLCalls atomic.Int64 // enqueued
 	NCCLSteps                            atomic.Int64 // NCCL calls that have begun to run
+	NCCLAborts                           atomic.Int64 // calls of ncclCommAbort
 	AllocationCalls                      atomic.Int64 // for memory and events
 	Waits                                atomic.Int64 // queries and synchronisations
 

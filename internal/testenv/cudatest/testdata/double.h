@@ -14,7 +14,7 @@ extern "C" {
 typedef struct {
   int64_t stall, eager, faultKernel, watchedThread;
   int64_t toHost, toDevice, onDevice, fromPeers;
-  int64_t launches, copies, records, ncclCalls, ncclSteps, allocationCalls, waits;
+  int64_t launches, copies, records, ncclCalls, ncclSteps, ncclAborts, allocationCalls, waits;
   int64_t allocations, pinned, imports, streams, events, comms;
 } Control;
 extern Control *control;

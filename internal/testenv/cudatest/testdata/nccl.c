@@ -256,6 +256,16 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   if (checkComm(comm)) return ncclInvalidUsage;
   if (comm->blocking && comm->state == ncclInProgress && !comm->busy) violation(0, "an abort during a call that would have returned");
   comm->aborted = true;
+  control->ncclAborts++;
+  control->comms--;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  LOCKED;
+  if (checkComm(comm)) return ncclInvalidUsage;
+  if (comm->state) return violation(ncclInvalidUsage, "ncclCommDestroy during a call or after an error, which may never return");
+  comm->aborted = true;
   control->comms--;
   return ncclSuccess;
 }
