@@ -62,8 +62,10 @@ func Alloc[T collective.Elem](d *Device, n int) (Buffer[T], error) {
 }
 
 // Free waits until the device is idle, and releases a buffer that [Alloc] returned. Where
-// goroutines of this process are ranks of one Comm it cannot wait, and the memory is
-// released at a later Wait, Alloc, Free or Close that finds their streams idle.
+// this process has several ranks of one Comm, or Comms on several GPUs, it cannot wait. The
+// memory is then released at a later Wait, Alloc, Free or Close that finds the streams of all
+// Comms idle, and not while one that has captured a graph is open. Work on other streams
+// must then be done with the buffer before Free.
 //
 // CUDA forbids freeing memory that another process has open. So what the ring has
 // shared is released during its next collectives, or by Close.

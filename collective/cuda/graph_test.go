@@ -118,6 +118,39 @@ func TestBackgroundWorkSparesACapture(t *testing.T) {
 	})
 }
 
+func TestPostponedFreeSparesACapture(t *testing.T) {
+	job{backend: cuda.Ring, hosts: "00", goroutines: true, doublesOnly: true}.run(t, func(r *rank) {
+		c, spare, gpu := r.join(), alloc[int32](r, large), r.gpu()
+		stream, err := gpu.NewStream()
+		r.must(err)
+		r.barrier()
+		graph, err := gpu.Capture(stream, func() error { return cuda.Free(spare) })
+		r.must(err)
+		r.must(errors.Join(gpu.DestroyGraph(graph), gpu.DestroyStream(stream), c.Close()))
+		r.mustHold(0)
+	})
+}
+
+// Another goroutine could begin a replay during the release. A rank with a process to itself has no such limit.
+func TestFreeAfterACapture(t *testing.T) {
+	each(t, []job{{backend: cuda.Ring, hosts: "00", goroutines: true, doublesOnly: true}, {backend: cuda.Ring, hosts: "00", doublesOnly: true}}, func(r *rank) {
+		c, buf, spare := r.join(), alloc[int32](r, large), alloc[int32](r, large)
+		_, destroy := r.capture(c, func() error { return cuda.Broadcast(r.Context(), c, buf, 0) })
+		want := r.control.Allocations.Load()
+		if !r.goroutines {
+			want--
+		}
+		r.must(r.complete(c, cuda.Free(spare)))
+		if got := r.control.Allocations.Load(); got != want {
+			r.Errorf("%d allocations; want %d", got, want)
+		}
+		r.barrier()
+		destroy()
+		r.must(errors.Join(c.Close(), cuda.Free(buf)))
+		r.mustHold(0)
+	})
+}
+
 func TestWhatCannotBeCaptured(t *testing.T) {
 	each(t, []job{{backend: cuda.Ring, hosts: "01"}, {backend: cuda.Ring, hosts: "00", gpus: 1}}, func(r *rank) {
 		ctx, buf := r.Context(), alloc[int32](r, 1)

@@ -146,6 +146,49 @@ func TestFreeWhileAnotherGoroutineWaits(t *testing.T) {
 	})
 }
 
+// Each rank frees behind a call that the other makes only after its own Free.
+func TestFreeBetweenCallsOnTwoGPUs(t *testing.T) {
+	each(t, []job{{backend: cuda.Ring, hosts: "00", doublesOnly: true}, {backend: cuda.NCCL, hosts: "00", doublesOnly: true}}, func(r *rank) {
+		var (
+			comms        [2]*cuda.Comm
+			bufs, spares [2]cuda.Buffer[int32]
+			err          error
+		)
+		for i := range comms {
+			r.device, err = cuda.Pick(2*i + r.id)
+			r.must(err)
+			comms[i], bufs[i], spares[i] = r.join(), alloc[int32](r, 8), alloc[int32](r, large)
+		}
+		before := r.control.Allocations.Load()
+		for _, i := range []int{r.id, 1 - r.id} {
+			r.must(cuda.AllReduce(r.Context(), comms[i], bufs[i], bufs[i], collective.Sum))
+			r.must(cuda.Free(spares[i]))
+		}
+		r.must(errors.Join(comms[0].Wait(r.Context()), comms[1].Wait(r.Context())))
+		if got := r.control.Allocations.Load(); got != before-2 {
+			r.Errorf("%d allocations once the GPUs are idle; want %d", got, before-2)
+		}
+		r.must(errors.Join(comms[0].Close(), comms[1].Close()))
+		r.mustHold(2)
+	})
+}
+
+// The copy is on the stream of a Comm whose kernels never wait.
+func TestPostponedFreeWaitsForEveryComm(t *testing.T) {
+	job{backend: cuda.Ring, hosts: "00", goroutines: true, doublesOnly: true}.run(t, func(r *rank) {
+		ctx, c, buf := r.Context(), r.join(), alloc[int32](r, large)
+		alone, err := r.host.Split(ctx, r.id, 0)
+		r.must(err)
+		defer alone.Close()
+		own, err := cuda.Join(ctx, alone, r.device, cuda.WithBackend(cuda.Ring))
+		r.must(err)
+		r.must(cuda.CopyIn(ctx, own, buf.Slice(0, 1), []int32{1}))
+		r.must(cuda.Free(buf))
+		r.must(errors.Join(own.Close(), c.Close()))
+		r.mustHold(0)
+	})
+}
+
 func TestCloseLeavesNothing(t *testing.T) {
 	for _, backend := range backends {
 		t.Run(string(backend), func(t *testing.T) {

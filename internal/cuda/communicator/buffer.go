@@ -143,12 +143,15 @@ func (b Buffer) Free() error {
 	case a.freed.Swap(true):
 		return errFreed
 	}
-	return siblings.whenIdle(func() error {
-		if err := b.device.GPU.Synchronize(); err != nil {
-			return err
-		}
-		return b.release()
-	})
+	if siblings.mustPostpone() {
+		// Synchronize, within some later call, would spoil any capture that is then in progress.
+		siblings.later(b.release)
+		return siblings.releaseIfIdle()
+	}
+	if err := b.device.GPU.Synchronize(); err != nil {
+		return err
+	}
+	return siblings.whenIdle(b.release)
 }
 
 // release frees a whole allocation that the device is done with.

@@ -47,6 +47,7 @@ type Comm struct {
 	health     atomic.Pointer[func() error] // looks for a failure on the GPU, if kernels wait
 	inProgress callInProgress
 	proxy      proxy
+	sibling    sibling
 
 	mu          sync.Mutex // serialises calls, and guards the rest
 	backend     backend
@@ -56,7 +57,6 @@ type Comm struct {
 	drained     driver.Event
 	copier      copier
 	resources   resources
-	hasSiblings bool
 
 	closeOnce     sync.Once
 	closedHealthy atomic.Bool // Close has found all work complete; set before it ends life
@@ -111,9 +111,10 @@ func (c *Comm) Run(ctx context.Context, call Call) error {
 				return err
 			}
 		}
-		if c.hasSiblings {
-			siblings.launching.RLock()
-			defer siblings.launching.RUnlock()
+		siblings.launching.RLock()
+		defer siblings.launching.RUnlock()
+		if c.call.captured {
+			c.sibling.captured.Store(true)
 		}
 		return c.cause(ctx, c.backend.run(ctx, &c.call))
 	})

@@ -72,6 +72,7 @@ func (c *Comm) start(ctx context.Context) error {
 	if err := c.openStream(); err != nil {
 		return err
 	}
+	siblings.join(c)
 
 	mine := hello{
 		Host: c.world.Peer(c.rank).Host, Group: c.neighbours()[0], Process: process, Wants: c.cfg.Backend,
@@ -142,11 +143,4 @@ func (c *Comm) neighbours() (ranks []int) {
 		}
 	}
 	return ranks
-}
-
-// joinSiblings is for a Comm whose kernels are about to wait for other ranks.
-func (c *Comm) joinSiblings(hellos []hello) {
-	if len(ranksWhere(hellos, func(h hello) bool { return h.Process == process })) > 1 {
-		siblings.join(c)
-	}
 }

@@ -62,7 +62,7 @@ func (b *ncclBackend) start(ctx context.Context, lib nccl.Library, hellos []hell
 		return fmt.Errorf("%w; NCCL_DEBUG=WARN shows more, and the ring works without NCCL", err)
 	}
 	c.health.Store(new(b.health))
-	c.joinSiblings(hellos)
+	siblings.willWait(c, hellos)
 	c.Reason += "; rank 0 has it from " + hellos[0].NCCLPath
 
 	if err := b.run(ctx, test.allReduce(0)); err != nil {

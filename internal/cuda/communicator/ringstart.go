@@ -146,7 +146,7 @@ func (r *ring) chooseMode(ctx context.Context, hellos []hello) error {
 		}
 	}
 	if obstacle == "" {
-		c.joinSiblings(hellos)
+		siblings.willWait(c, hellos)
 		if obstacle, err = r.testOnDevice(ctx, test, hellos); err != nil {
 			return err
 		}

@@ -7,15 +7,16 @@ import (
 	"sync/atomic"
 )
 
-// siblings are the Comms whose kernels wait for other ranks of this process.
+// siblings are the Comms of this process.
 //
 // CUDA frees memory only once the device is idle, and may hold back other threads'
-// launches until then. If one rank freed while a sibling's kernel waited for it, neither
-// would go on. So memory is released at a moment when no sibling has work on its stream.
+// launches until then. If one rank freed while a kernel waited, directly or through another
+// process, for such a launch, neither would go on. Where that can happen, memory is released
+// at a moment when no Comm has work on its stream.
 var siblings siblingSet
 
 type siblingSet struct {
-	launching sync.RWMutex // a sibling reads it for the length of a call
+	launching sync.RWMutex // a Comm reads it for the length of a call
 
 	mu      sync.Mutex
 	comms   []*Comm
@@ -23,10 +24,25 @@ type siblingSet struct {
 	waiting atomic.Bool // pending is not empty
 }
 
+// A sibling is what the set knows of a Comm.
+type sibling struct {
+	waits     bool // its kernels wait for other ranks; guarded by the set's mu
+	inProcess bool // some of those are in this process; likewise
+	captured  atomic.Bool
+}
+
 func (s *siblingSet) join(c *Comm) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.comms, c.hasSiblings = append(s.comms, c), true
+	s.comms = append(s.comms, c)
+}
+
+// willWait is for a Comm whose kernels are about to wait for other ranks.
+func (s *siblingSet) willWait(c *Comm, hellos []hello) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.sibling.waits = c.size > 1
+	c.sibling.inProcess = len(ranksWhere(hellos, func(h hello) bool { return h.Process == process })) > 1
 }
 
 func (s *siblingSet) leave(c *Comm) {
@@ -35,12 +51,31 @@ func (s *siblingSet) leave(c *Comm) {
 	s.comms = slices.DeleteFunc(s.comms, func(other *Comm) bool { return other == c })
 }
 
+// mustPostpone reports whether waiting for the device could deadlock. It cannot if each Comm
+// has one rank here and all are on one GPU, since every process calls those in the same order.
+func (s *siblingSet) mustPostpone() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.mustPostponeLocked()
+}
+
+func (s *siblingSet) mustPostponeLocked() bool {
+	var device *Device
+	for _, c := range s.comms {
+		if !c.sibling.waits {
+			continue
+		}
+		if c.sibling.inProcess || device != nil && c.device != device {
+			return true
+		}
+		device = c.device
+	}
+	return false
+}
+
 // whenIdle runs release now if it can, and otherwise in a later releaseIfIdle.
 func (s *siblingSet) whenIdle(release func() error) error {
-	s.mu.Lock()
-	alone := len(s.comms) == 0
-	s.mu.Unlock()
-	if alone {
+	if !s.mustPostpone() {
 		return errors.Join(release(), s.releaseIfIdle())
 	}
 	s.later(release)
@@ -65,6 +100,10 @@ func (s *siblingSet) releaseIfIdle() (err error) {
 		return nil
 	}
 	defer s.launching.Unlock()
+	// No lock keeps out the replay of a graph.
+	if s.mustPostponeLocked() && slices.ContainsFunc(s.comms, func(c *Comm) bool { return c.sibling.captured.Load() }) {
+		return nil
+	}
 	for _, c := range s.comms {
 		if c.refuseCapture() != nil {
 			return nil
