@@ -22,6 +22,9 @@ import (
 //
 // A checkpoint is an event, which costs the GPU nothing. A graph's replays pass no events
 // that the host could tell apart, so from the first capture on a kernel writes a log.
+//
+// The proxy never sees a replay, so a captured call also has a checkpoint at its beginning.
+// There the confirmer waits for the call's peers on the host, which fails if one has closed.
 type confirmer struct {
 	c       *Comm
 	comm    *collective.Comm
@@ -40,23 +43,26 @@ type confirmer struct {
 	awaited         atomic.Bool // a caller is in wait
 }
 
-const logCapacity = 1 << 16
+const logCapacity = 1 << 17
 
 // A checkpoint says what has happened when the stream comes to it.
 type checkpoint uint64
 
 const (
 	collectiveDone checkpoint = iota
+	collectiveBegun
 	receiveDone
-	sendBegun // not done: in a SendRecv that could wait for the receiver's answer
+	receiveBegun
+	begunReceiveDone // follows a receiveBegun
+	sendBegun        // not done: in a SendRecv that could wait for the receiver's answer
 )
 
 // of adds the peer, and the number of the proxy's tasks before the call.
 func (p checkpoint) of(peer int, tasks uint64) checkpoint {
-	return p | checkpoint(peer)<<2 | checkpoint(tasks)<<24
+	return p | checkpoint(peer)<<3 | checkpoint(tasks)<<24
 }
-func (p checkpoint) kind() checkpoint { return p % (1 << 2) }
-func (p checkpoint) peer() int        { return int(p % (1 << 24) >> 2) }
+func (p checkpoint) kind() checkpoint { return p % (1 << 3) }
+func (p checkpoint) peer() int        { return int(p % (1 << 24) >> 3) }
 func (p checkpoint) tasks() uint64    { return uint64(p >> 24) }
 
 // The tags of the messages between the two ends of one of NCCL's.
@@ -89,16 +95,26 @@ func (f *confirmer) before(ctx context.Context, call *Call) error {
 	if call.captured && !f.logging.Swap(true) {
 		f.notify()
 	}
-	if !call.sends() {
-		return nil
+	if call.sends() {
+		if err := f.add(ctx, sendBegun.of(call.To, f.c.proxy.submitted)); err != nil {
+			return err
+		}
 	}
-	return f.add(ctx, sendBegun.of(call.To, f.c.proxy.submitted))
+	switch {
+	case call.captured && call.Kind.Collective():
+		return f.add(ctx, collectiveBegun)
+	case call.captured && call.receives():
+		return f.add(ctx, receiveBegun.of(call.From, 0))
+	}
+	return nil
 }
 
 func (f *confirmer) after(ctx context.Context, call *Call) error {
 	switch {
 	case call.Kind.Collective():
 		return f.add(ctx, collectiveDone)
+	case call.receives() && call.captured:
+		return f.add(ctx, begunReceiveDone.of(call.From, 0))
 	case call.receives():
 		return f.add(ctx, receiveDone.of(call.From, 0))
 	}
@@ -201,7 +217,7 @@ func (f *confirmer) pass(i uint64) error {
 		return errors.New("graphs have run too far ahead of the other ranks for their results to be confirmed; call Wait between replays")
 	}
 	f.seen.Store(i + 1)
-	if p.kind() == receiveDone {
+	if p.kind() == receiveDone || p.kind() == begunReceiveDone {
 		if err := collective.SendMessage[byte](f.c.life, f.comm, nil, p.peer(), receivedTag); err != nil {
 			return err
 		}
@@ -225,25 +241,50 @@ func (f *confirmer) confirmInOrder() error {
 		if passed, err = take(life, f.passed, passed, queueDepth); err != nil {
 			return err
 		}
-		switch done[0] = 1; passed[0].kind() {
+		n := 1
+		switch passed[0].kind() {
 		case sendBegun:
 			err = f.confirmSend(passed[0])
-		case receiveDone:
+		case receiveBegun, receiveDone: // either way, the sender answers only once the receive is done
 			_, err = collective.RecvMessage[byte](life, f.comm, passed[0].peer(), healthyTag)
+		case begunReceiveDone:
 		default:
-			for int(done[0]) < len(passed) && passed[done[0]] == collectiveDone {
-				done[0]++
-			}
-			if err = life.Err(); err == nil { // life ends before NCCL is aborted
-				err = collective.AllReduce(life, f.comm, done, done, collective.Min)
-			}
+			n, err = f.confirmCollectives(passed, done)
 		}
 		if err != nil {
 			return err
 		}
-		passed = passed[:copy(passed, passed[done[0]:])]
-		f.confirmed.Add(uint64(done[0]))
+		passed = passed[:copy(passed, passed[n:])]
+		f.confirmed.Add(uint64(n))
 	}
+}
+
+// confirmCollectives agrees with the other ranks on how many more collectives are done,
+// which may be none, and returns how many of the first checkpoints that settles.
+func (f *confirmer) confirmCollectives(passed []checkpoint, done []int64) (n int, err error) {
+	done[0] = 0
+	for _, p := range passed {
+		if p == collectiveDone {
+			done[0]++
+		} else if p != collectiveBegun {
+			break
+		}
+	}
+	if err := f.c.life.Err(); err != nil { // life ends before NCCL is aborted
+		return 0, err
+	}
+	if err := collective.AllReduce(f.c.life, f.comm, done, done, collective.Min); err != nil {
+		return 0, err
+	}
+	if done[0] == 0 && passed[0] == collectiveBegun {
+		return 1, nil // every rank has begun it
+	}
+	for ; done[0] > 0; n++ {
+		if passed[n] == collectiveDone {
+			done[0]--
+		}
+	}
+	return n, nil
 }
 
 func (f *confirmer) confirmSend(p checkpoint) error {

@@ -258,17 +258,19 @@ func (b *ncclBackend) confirm(ctx context.Context) error {
 }
 
 func (b *ncclBackend) close() (err error) {
+	// This comes first, so that a peer in a replay learns of it while NCCL waits for that peer.
+	if b.confirmer != nil {
+		err = b.confirmer.comm.Close()
+	}
 	if b.freed != nil {
 		select {
-		case err = <-b.freed:
+		case freed := <-b.freed:
+			err = errors.Join(err, freed)
 		case <-time.After(closeGrace):
 			// NCCL waits for the ranks that are connected to this one, and for graphs.
 			// It goes on in the background, and meanwhile may still use the stream.
 			b.c.resources.abandoned = true
 		}
-	}
-	if b.confirmer != nil {
-		err = errors.Join(err, b.confirmer.comm.Close())
 	}
 	return errors.Join(err, b.c.quiesce())
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"net"
 	"sync"
+	"sync/atomic"
 )
 
 // A presence tells when the other members of a domain no longer have this rank's memory
@@ -13,8 +14,9 @@ import (
 // the kernel ends their connections when the listener is closed or its process is gone.
 type presence struct {
 	listener   net.Listener
-	others     []net.Conn
-	incomplete bool // a member is out of reach, as in another network namespace
+	others     []chan struct{} // each is closed once a member has left
+	left       atomic.Uint64   // a bit for each of the first 64 members that has
+	incomplete bool            // a member is out of reach, as in another network namespace
 }
 
 // announce returns the name for the others to watch, which is empty if there is none.
@@ -28,12 +30,20 @@ func (p *presence) announce() string {
 	return name
 }
 
-func (p *presence) watch(name string) {
-	if conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: name}); err != nil {
+func (p *presence) watch(member int, name string) {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: name})
+	if err != nil {
 		p.incomplete = true
-	} else {
-		p.others = append(p.others, conn)
+		return
 	}
+	left := make(chan struct{})
+	p.others = append(p.others, left)
+	go func() {
+		_, _ = conn.Read(make([]byte, 1)) // nothing but the end ever comes
+		_ = conn.Close()
+		p.left.Or(1 << member)
+		close(left)
+	}()
 }
 
 // staying keeps listeners from the garbage collector, which would close them.
@@ -48,17 +58,12 @@ func (p *presence) leave() <-chan struct{} {
 	if p.listener != nil {
 		_ = p.listener.Close() // it has carried nothing
 	}
-	var others sync.WaitGroup
-	for _, conn := range p.others {
-		others.Go(func() {
-			_, _ = conn.Read(make([]byte, 1)) // nothing but the end ever comes
-			_ = conn.Close()
-		})
-	}
-	*p = presence{}
-	gone := make(chan struct{})
+	others, gone := p.others, make(chan struct{})
+	p.listener, p.others, p.incomplete = nil, nil, false
 	go func() {
-		others.Wait()
+		for _, left := range others {
+			<-left
+		}
 		close(gone)
 	}()
 	return gone

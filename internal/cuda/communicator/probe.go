@@ -45,9 +45,9 @@ func (r *ring) findDomains(ctx context.Context, hellos []hello) error {
 		return err
 	}
 	r.peers.presence.incomplete = false
-	for _, rank := range neighbours {
+	for member, rank := range neighbours {
 		if rank != c.rank {
-			r.peers.presence.watch(offers[rank].Presence)
+			r.peers.presence.watch(member, offers[rank].Presence)
 		}
 	}
 	for i := 0; i < len(neighbours) && problem == nil; i++ {

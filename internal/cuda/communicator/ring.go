@@ -160,14 +160,22 @@ func (r *ring) copy(dst, src driver.Ptr, n int) error {
 	return r.c.copy(dst, src, n)
 }
 
-// health returns the mismatch that a kernel has found. The proxy knows more, unless the
-// calls were replayed from a graph.
+// health tells the kernels which peers have closed, and returns the failure that one of them
+// has found. The proxy knows more, unless the calls were replayed from a graph.
 func (r *ring) health() error {
-	member, found := r.status.Mismatch()
-	if !found {
-		return nil
+	c := r.c
+	if r.alone() { // no other layout has graphs
+		r.status.AddClosed(r.peers.presence.left.Load())
 	}
-	return mismatch(r.c.world, r.c.rank, "made a call on the GPU, perhaps from a graph", r.members()[member], "made a different one")
+	if member, found := r.status.Mismatch(); found {
+		return mismatch(c.world, c.rank, "made a call on the GPU, perhaps from a graph", r.members()[member], "made a different one")
+	}
+	if member, found := r.status.Missed(); found {
+		// No rank sends this message. The wait fails world on every rank, and names the peer.
+		_, err := collective.RecvMessage[byte](c.life, c.world, r.members()[member], collective.AnyTag)
+		return err
+	}
+	return nil
 }
 
 func (r *ring) confirm(context.Context) error {

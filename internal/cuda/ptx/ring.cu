@@ -45,22 +45,27 @@ struct Status {
   uint64_t mismatched; // by a kernel: one more than the index of a peer that made another call
   uint64_t filled;     // by a kernel: a flag that counts the segments that are ready for the network
   uint64_t exchanged;  // by the host: a flag that counts those that it is done with
+  uint64_t closed;     // by the host: a bit for each peer that has written its last flag
+  uint64_t missed;     // by a kernel: one more than the index of a closed peer that it waited for
 };
 
 __device__ inline Header *header(char *window) { return reinterpret_cast<Header *>(window); }
 
 // Waits until a flag has reached a step. It returns false if the host aborts, or if the
-// peer that wrote the flag made another call.
+// peer that writes the flag made another call or has closed.
 __device__ inline bool await(const uint64_t *flag, uint64_t step, uint64_t signature, int peer, Header *own, Status *status) {
   constexpr uint32_t spinsPerCheck = 256; // a read of host memory takes as long as several spins
   for (uint32_t spins = 1;; spins++, spin()) {
+    const bool checks = spins % spinsPerCheck == 0;
+    const bool closed = checks && loadFlag(&status->closed) >> peer & 1; // before the flag, which is then final
     const uint64_t value = loadFlag(flag);
     if (value >> signatureBits >= step) {
       if (value % (1 << signatureBits) == signature) return true;
       storeFlag(&status->mismatched, peer + 1);
       break;
     }
-    if (spins % spinsPerCheck == 0 && peek(&status->aborted)) break;
+    if (closed) storeFlag(&status->missed, peer + 1);
+    if (closed || (checks && peek(&status->aborted))) break;
   }
   storeFlag(&own->stopped, 1);
   return false;

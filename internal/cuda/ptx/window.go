@@ -21,7 +21,7 @@ const (
 
 // Status is what the host and the kernels tell each other. It lies in pinned memory.
 type Status struct {
-	aborted, mismatched, filled, exchanged atomic.Uint64
+	aborted, mismatched, filled, exchanged, closed, missed atomic.Uint64
 }
 
 // Abort ends every kernel's wait, now and later.
@@ -33,6 +33,16 @@ func (s *Status) Aborted() bool { return s.aborted.Load() != 0 }
 // Mismatch returns the index of a peer whose signature a kernel found to differ.
 func (s *Status) Mismatch() (peer int, found bool) {
 	peer = int(s.mismatched.Load()) - 1
+	return peer, peer >= 0
+}
+
+// AddClosed takes a bit for each peer whose kernels have ended for good. A wait for a flag
+// that such a peer has not written fails.
+func (s *Status) AddClosed(peers uint64) { s.closed.Or(peers) }
+
+// Missed returns the index of a closed peer that a kernel has waited for.
+func (s *Status) Missed() (peer int, found bool) {
+	peer = int(s.missed.Load()) - 1
 	return peer, peer >= 0
 }
 
