@@ -96,8 +96,10 @@ func (c *Comm) Wait(ctx context.Context) error { return named("Comm.Wait", c.cor
 // no call is made.
 func (c *Comm) Err() error { return c.core.Err() }
 
-// Close waits as [Comm.Wait] does, unless the Comm has failed, and releases it.
-// Buffers stay valid. Close may also wait up to five seconds for this host's other
-// ranks to close. What the ring has shared with a later one is released once that one
-// has closed or died. If NCCL is still waiting, the Comm's memory stays allocated.
+// Close waits as [Comm.Wait] does, and until the messages sent from GPU to GPU have been
+// read, unless the Comm has failed. Then it releases the Comm. Buffers stay valid.
+//
+// Close may also wait up to five seconds for this host's other ranks to close. What the
+// ring has shared with a later one is released once that one has closed or died. If NCCL
+// is still waiting, the Comm's memory stays allocated.
 func (c *Comm) Close() error { return named("Comm.Close", c.core.Close()) }

@@ -46,6 +46,35 @@ func TestAnswerToASendRecv(t *testing.T) {
 	})
 }
 
+// The message is in rank 0's window, which ends with its process, until rank 1's GPU gets to it.
+func TestCloseWaitsUntilMessagesAreRead(t *testing.T) {
+	job{backend: cuda.Ring, hosts: "00", doublesOnly: true}.run(t, func(r *rank) {
+		ctx, c, buf, values := r.Context(), r.join(), alloc[int32](r, 3), []int32{1, 2, 3}
+		if r.id == 1 {
+			r.control.Stall.Store(1)
+			r.must(cuda.Recv(ctx, c, buf, 0))
+			r.barrier()
+			r.control.Stall.Store(0)
+			got := make([]int32, len(values))
+			if r.must(cuda.CopyOut(ctx, c, got, buf)); !slices.Equal(got, values) {
+				r.Errorf("got %v; want %v", got, values)
+			}
+			r.must(c.Close())
+			return
+		}
+		r.must(cuda.CopyIn(ctx, c, buf, values))
+		r.must(r.complete(c, cuda.Send(ctx, c, buf, 1)))
+		closed := make(chan error)
+		go func() { closed <- c.Close() }()
+		time.Sleep(100 * time.Millisecond)
+		if err := c.Err(); err != nil {
+			r.Errorf("the Comm has ended with its message unread: %v", err)
+		}
+		r.barrier()
+		r.must(<-closed)
+	})
+}
+
 func TestMessagesThatDoNotMatch(t *testing.T) {
 	each(t, everyRoute("00", "01"), func(r *rank) {
 		ctx, f, i, peer := r.Context(), alloc[float32](r, 6), alloc[int32](r, 6), 1-r.id

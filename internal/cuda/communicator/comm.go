@@ -24,6 +24,8 @@ type backend interface {
 	// confirm returns once the results can be trusted. The stream has been drained, and
 	// the proxy has completed its tasks.
 	confirm(context.Context) error
+	// flush enqueues a wait until no peer needs what this rank has sent. Close calls it.
+	flush() error
 	// close is called once the Comm has ended, even if the start failed. It must quiesce the stream.
 	close() error
 }
@@ -166,7 +168,7 @@ func (c *Comm) Close() (err error) {
 		}
 		defer c.mu.Unlock()
 		if ctx := context.Background(); c.Err() == nil {
-			err = c.doLocked(ctx, func() error { return c.wait(ctx) })
+			err = c.doLocked(ctx, func() error { return c.finish(ctx) })
 		}
 		c.closedHealthy.Store(c.Err() == nil)
 		c.end(collective.ErrClosed)
@@ -186,6 +188,20 @@ func (c *Comm) Close() (err error) {
 		}
 	})
 	return err
+}
+
+// finish waits for the Comm's work, and until its process may exit.
+func (c *Comm) finish(ctx context.Context) error {
+	if err := c.refuseCapture(); err != nil {
+		return err
+	}
+	siblings.launching.RLock()
+	err := c.backend.flush()
+	siblings.launching.RUnlock()
+	if err != nil {
+		return c.cause(ctx, err)
+	}
+	return c.wait(ctx)
 }
 
 // quiesce waits a while for the stream of a Comm that has ended. If it fails, the GPU may

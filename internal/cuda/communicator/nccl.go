@@ -257,6 +257,9 @@ func (b *ncclBackend) confirm(ctx context.Context) error {
 	return b.confirmer.wait(ctx)
 }
 
+// flush has nothing to do, since a send is confirmed only once it has been received.
+func (b *ncclBackend) flush() error { return nil }
+
 func (b *ncclBackend) close() (err error) {
 	// This comes first, so that a peer in a replay learns of it while NCCL waits for that peer.
 	if b.confirmer != nil {

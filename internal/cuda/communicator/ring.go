@@ -37,7 +37,8 @@ type ring struct {
 	leaders []int // the lowest rank of each GPU, in mode byLeaders
 	// leadersMayWrite is set within a call, and stays so if the call fails.
 	leadersMayWrite bool
-	onePass         int // as in Config
+	onePass         int  // as in Config
+	hasSent         bool // the caller has sent a message through the window
 
 	kernels   *ptx.Launcher
 	status    *ptx.Status
@@ -67,6 +68,7 @@ func (r *ring) run(ctx context.Context, call *Call) error {
 		if err := c.compareBeside(ctx, call); err != nil {
 			return err
 		}
+		r.hasSent = r.hasSent || call.sends()
 		return r.enqueue(ctx, call)
 	}
 
@@ -183,6 +185,13 @@ func (r *ring) confirm(context.Context) error {
 		return nil
 	}
 	return r.health()
+}
+
+func (r *ring) flush() error {
+	if !r.hasSent {
+		return nil
+	}
+	return r.kernels.Flush()
 }
 
 func (r *ring) close() error {

@@ -42,7 +42,7 @@ func LoadRing(gpu driver.Context) (Module, error) { return gpu.Load(ringPTX, rin
 
 var (
 	commonNames = append(typed("partial", "mean"), "append")
-	ringNames   = append(typed("reduce", "collective"), "transfer", "proxy")
+	ringNames   = append(typed("reduce", "collective"), "transfer", "flush", "proxy")
 )
 
 const types = reduce.BFloat16 + 1
@@ -64,7 +64,7 @@ type Launcher struct {
 	blocks int // that fill the device
 
 	partial, mean, reduce, collective [types]driver.Function
-	append, transfer, proxy           driver.Function
+	append, transfer, flush, proxy    driver.Function
 
 	stopped driver.Ptr
 	windows Windows
@@ -74,7 +74,7 @@ type Launcher struct {
 // NewLauncher returns a Launcher of the modules' kernels. The ring's may be nil.
 func NewLauncher(gpu driver.Context, device driver.Device, s driver.Stream, common, ring Module) *Launcher {
 	l := &Launcher{gpu: gpu, stream: s, blocks: device.Multiprocessors * blocksPerMultiprocessor}
-	l.append, l.transfer, l.proxy = common["append"], ring["transfer"], ring["proxy"]
+	l.append, l.transfer, l.flush, l.proxy = common["append"], ring["transfer"], ring["flush"], ring["proxy"]
 	for t := range types {
 		name := t.String()
 		l.partial[t], l.mean[t] = common["partial_"+name], common["mean_"+name]

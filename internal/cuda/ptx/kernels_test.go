@@ -73,6 +73,7 @@ func TestPTXShape(t *testing.T) {
 		"reduce":     {unsafe.Sizeof(mapArgs{}), wide},
 		"collective": {unsafe.Sizeof(collectiveArgs{}), append(wide, waits...)},
 		"transfer":   {unsafe.Sizeof(transferArgs{}), append(wide, waits...)},
+		"flush":      {unsafe.Sizeof(flushArgs{}), waits},
 		"proxy":      {unsafe.Sizeof(proxyArgs{}), waits},
 	}
 	for file, m := range modules {

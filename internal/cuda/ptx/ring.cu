@@ -202,6 +202,22 @@ WAITING_KERNEL(transfer, TransferArgs) {
   }
 }
 
+struct FlushArgs {
+  Status *status;
+  char *window;
+  uint64_t ranks;
+};
+
+// Waits until the peers have read all that this rank has sent them.
+WAITING_KERNEL(flush, FlushArgs) {
+  Header *own = header(args.window);
+  bool ok = !peek(&own->stopped);
+  for (int i = threadIdx.x; i < int(args.ranks) * maxChannels && ok; i += blockDim.x) {
+    const Channel *channel = &own->channels[i / maxChannels][i % maxChannels];
+    ok = await(&channel->consumed, peek(&channel->sent), 0, i / maxChannels, own, args.status);
+  }
+}
+
 struct ProxyArgs {
   Status *status;
   char *window;

@@ -73,7 +73,7 @@ func WindowBytes(ranks, half, slot int) int {
 // the word at stopped is not zero.
 func (l *Launcher) Guard(stopped driver.Ptr) { l.stopped = stopped }
 
-// Connect must precede Collective, Barrier, Transfer and Proxy. Once one of their waits
+// Connect must precede Collective, Barrier, Transfer, Flush and Proxy. Once one of their waits
 // has failed, they set the first word of this rank's window and do nothing more.
 func (l *Launcher) Connect(w Windows) { l.windows = w }
 
@@ -180,6 +180,19 @@ func (l *Launcher) Transfer(out, in *Message) error {
 		args.directions[1] = describe(in, in.Peer, w.Rank)
 	}
 	return launch(l, l.transfer, blocks, threadsPerBlock, &args)
+}
+
+// flushArgs is FlushArgs in ring.cu.
+type flushArgs struct {
+	status, window driver.Ptr
+	ranks          uint64
+}
+
+// Flush enqueues a wait until the peers have read all that this rank has sent them. A
+// Transfer may end while its message is still in the sender's window.
+func (l *Launcher) Flush() error {
+	w := &l.windows
+	return launch(l, l.flush, 1, threadsPerBlock, &flushArgs{w.Status, w.Bases[w.Rank], uint64(len(w.Bases))})
 }
 
 // proxyArgs is ProxyArgs in ring.cu.
