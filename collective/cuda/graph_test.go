@@ -94,40 +94,38 @@ func TestRankIsLostDuringAReplay(t *testing.T) {
 	})
 }
 
-// Rank 1 closes after one replay, which is no fault until rank 0 replays again.
-func TestReplayAfterAPeerHasClosed(t *testing.T) {
-	for name, call := range map[string]func(*rank, *cuda.Comm, cuda.Buffer[int32]) error{
-		"collective": func(r *rank, c *cuda.Comm, buf cuda.Buffer[int32]) error {
-			return cuda.AllReduce(r.Context(), c, buf, buf, collective.Sum)
-		},
-		"message": func(r *rank, c *cuda.Comm, buf cuda.Buffer[int32]) error {
-			if r.id == 0 {
-				return cuda.Recv(r.Context(), c, buf, 1)
-			}
-			return cuda.Send(r.Context(), c, buf, 0)
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			each(t, append(capturable("00"), job{backend: cuda.Ring, hosts: "00", doublesOnly: true}), func(r *rank) {
-				c, buf := r.join(), alloc[int32](r, 100)
-				replay, destroy := r.capture(c, func() error { return call(r, c, buf) })
-				replay()
-				r.must(c.Wait(r.Context()))
-				if r.id == 0 {
-					r.barrier()
-					time.Sleep(100 * time.Millisecond) // for any false alarm to arrive
-					r.must(c.Wait(r.Context()))
-					replay()
-					r.mustBlame(c.Wait(r.Context()), 1)
-				}
-				destroy()
-				if r.id == 1 {
-					r.barrier()
-				}
-				r.must(c.Close())
-			})
-		})
-	}
+func TestReplayedCollectiveNeedsAClosedPeer(t *testing.T) {
+	replayPastAClose(t, func(r *rank, c *cuda.Comm, buf cuda.Buffer[int32]) error {
+		return cuda.AllReduce(r.Context(), c, buf, buf, collective.Sum)
+	})
+}
+
+func TestReplayedRecvNeedsAClosedPeer(t *testing.T) {
+	replayPastAClose(t, func(r *rank, c *cuda.Comm, buf cuda.Buffer[int32]) error {
+		if r.id == 0 {
+			return cuda.Recv(r.Context(), c, buf, 1)
+		}
+		return cuda.Send(r.Context(), c, buf, 0)
+	})
+}
+
+// replayPastAClose has rank 1 close after one replay, which is no fault until rank 0 replays again.
+func replayPastAClose(t *testing.T, call func(*rank, *cuda.Comm, cuda.Buffer[int32]) error) {
+	each(t, append(capturable("00"), job{backend: cuda.Ring, hosts: "00", doublesOnly: true}), func(r *rank) {
+		c, buf := r.join(), alloc[int32](r, 100)
+		replay, destroy := r.capture(c, func() error { return call(r, c, buf) })
+		replay()
+		r.must(c.Wait(r.Context()))
+		r.barrier()
+		if r.id == 0 {
+			time.Sleep(100 * time.Millisecond) // for any false alarm to arrive
+			r.must(c.Wait(r.Context()))
+			replay()
+			r.mustBlame(c.Wait(r.Context()), 1)
+		}
+		destroy()
+		r.must(c.Close())
+	})
 }
 
 // Rank 0's call is in flight, and so is being polled, for the whole of its capture on another stream.
