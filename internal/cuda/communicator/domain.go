@@ -49,12 +49,12 @@ type notice struct {
 }
 
 func newDomain(gpu driver.Context, neighbours []int, hellos []hello) domain {
-	d := domain{gpu: gpu, inProcess: map[int]bool{}, exported: map[*block]struct{}{}, imported: map[importKey]driver.Ptr{}}
+	inProcess, needsIPC := map[int]bool{}, false
 	for _, rank := range neighbours {
-		d.inProcess[rank] = hellos[rank].Process == process
-		d.needsIPC = d.needsIPC || !d.inProcess[rank]
+		inProcess[rank] = hellos[rank].Process == process
+		needsIPC = needsIPC || !inProcess[rank]
 	}
-	return d
+	return domain{gpu: gpu, inProcess: inProcess, needsIPC: needsIPC, exported: map[*block]struct{}{}, imported: map[importKey]driver.Ptr{}}
 }
 
 func (d *domain) export(b Buffer) (e export, err error) {
