@@ -59,7 +59,8 @@ type Job struct {
 	// Signals carries signals for the ranks of all nodes; see signal.Notify.
 	// Ranks are free to survive them. After SIGHUP, SIGINT, SIGQUIT, SIGTERM or
 	// SIGKILL the job does not restart. Signals other than those, SIGUSR1 and
-	// SIGUSR2 reach only this node's ranks.
+	// SIGUSR2 reach only this node's ranks. For 10 minutes after one of the first
+	// four, a rank's failure does not get the others killed, so that they can save.
 	Signals <-chan os.Signal
 	// Grace is how long ranks have between SIGTERM and SIGKILL when the job
 	// is stopped. Zero means 10 seconds.
@@ -103,8 +104,9 @@ type Job struct {
 // callers.
 //
 // Run returns nil if all ranks on all nodes succeed. If the last attempt fails
-// it returns the first cause, the same [*ExitError] on every node. When ctx ends
-// it stops the job, and returns the context's cause.
+// it returns the first cause, the same [*ExitError] on every node, joined with
+// any error in writing this node's output. When ctx ends it stops the job, and
+// returns the context's cause.
 //
 // Each rank leads a session of its own, so signals from a terminal reach it
 // only through [Job.Signals]. To clean up after a caller that is killed, Run
@@ -137,6 +139,8 @@ func Run(ctx context.Context, info detectors.ClusterInfo, job Job) error {
 		return outputErr
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
+	case outputErr != nil:
+		return errors.Join(outputErr, cause)
 	}
 	return cause
 }

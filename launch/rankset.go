@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"sync"
@@ -33,17 +34,21 @@ type rankSet struct {
 	failures   []finding
 	successes  []finding
 	failed     bool         // the job must stop
-	probed     bool         // for stacks, of which a Go rank dies
+	stopped    time.Time    // when the launcher began to stop the ranks, or to probe them, of which a Go rank dies
 	warned     bool         // the ranks have a signal coming that asks them to end
 	asked      map[int]bool // the processes that have had one
 	deadline   time.Time    // of the grace period, once that has begun
+	saveBy     time.Time    // until when a signal to the job lets its handlers outlast the grace period
+	handlers   map[int]bool // the processes that caught that signal
+	hurried    bool         // the grace period holds for them too
+	suspended  bool         // by a fence
 	killed     time.Time
 	done       bool // no process is left
 	unkillable bool // but for one that SIGKILL does not end
 }
 
 func newRankSet(n *node, attempt int) *rankSet {
-	return &rankSet{node: n, attempt: attempt, changed: make(chan struct{}, 1), asked: map[int]bool{}, lastStatus: time.Now()}
+	return &rankSet{node: n, attempt: attempt, changed: make(chan struct{}, 1), asked: map[int]bool{}, handlers: map[int]bool{}, lastStatus: time.Now()}
 }
 
 // begin follows the ranks, once all have been started.
@@ -67,7 +72,7 @@ func (s *rankSet) begin() {
 func (s *rankSet) wait(r *rank) {
 	e := exitOf(r.cmd.Wait())
 	s.mu.Lock()
-	stopped, killed := !s.deadline.IsZero() || s.probed, !s.killed.IsZero()
+	stopped, killed := s.stopped, !s.killed.IsZero()
 	r.exit = &e
 	s.mu.Unlock()
 
@@ -80,7 +85,7 @@ func (s *rankSet) wait(r *rank) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e.status == 0 && !stopped {
+	if e.status == 0 && stopped.IsZero() {
 		s.successes = append(s.successes, finding{at: e.at, ExitError: ExitError{
 			Kind: KindExit, Rank: r.info.Rank, Host: s.node.host, Reason: "exited with status 0 while its peers needed it",
 		}})
@@ -131,6 +136,9 @@ func (s *rankSet) status() status {
 			st[victimAge] = max(st[victimAge], int64(time.Since(f.exited)))
 			st[timedOut] |= flag(f.standing == victimOfTimeout)
 		}
+		if f.standing.isVictim() {
+			st[victimOnset] = max(st[victimOnset], int64(time.Since(f.at)))
+		}
 	}
 	return st
 }
@@ -139,6 +147,16 @@ func (s *rankSet) status() status {
 // false where there is no /proc.
 func (s *rankSet) processes() (trees map[int][]*proc.Process, known bool) {
 	return s.node.guard.Descendants(s.sessions())
+}
+
+func (s *rankSet) allProcesses() (all []*proc.Process) {
+	trees, _ := s.processes()
+	for _, roots := range trees {
+		for _, root := range roots {
+			all = append(all, root.Tree()...)
+		}
+	}
+	return all
 }
 
 func (s *rankSet) sessions() (ids []int) {
@@ -172,11 +190,16 @@ func (s *rankSet) signalGroupsLocked(sig syscall.Signal) {
 	}
 }
 
-// expectEnd keeps stop from adding a SIGTERM, which would break into the ranks' handlers.
+// expectEnd keeps stop from adding a SIGTERM, which would break into the ranks' handlers,
+// and gives those saveTime.
 func (s *rankSet) expectEnd() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.warned = true
+	// A rank may have died of a signal to the whole job just before its launcher got it.
+	if s.stopped.IsZero() || time.Since(s.stopped) < sameSignalWindow {
+		s.saveBy = time.Now().Add(saveTime)
+	}
 }
 
 // signal passes a signal on to the ranks, or notes that they have it already.
@@ -190,20 +213,24 @@ func (s *rankSet) signal(sig syscall.Signal, delivered bool) {
 		s.stopLeftoversLocked("when the job got " + signalName(sig))
 	case sig == syscall.SIGKILL:
 		// The ranks' deaths are the cause, so the job does not count as stopping yet.
-		s.killed = time.Now()
+		s.killed = cmp.Or(s.killed, time.Now())
 		s.signalGroupsLocked(sig)
 		notify(s.changed)
-	case !delivered:
-		s.signalLocked(sig)
-	case asksToEnd(sig):
-		trees, _ := s.processes()
-		for _, roots := range trees {
-			for _, root := range roots {
-				for _, p := range root.Tree() {
-					s.asked[p.PID] = true
-				}
-			}
+	default:
+		if asksToEnd(sig) {
+			s.noteHandlersLocked(sig, delivered)
 		}
+		if !delivered {
+			s.signalLocked(sig)
+		}
+	}
+}
+
+// noteHandlersLocked notes which processes handle a signal that asks the job to end, and which have it already.
+func (s *rankSet) noteHandlersLocked(sig syscall.Signal, delivered bool) {
+	for _, p := range s.allProcesses() {
+		s.handlers[p.PID] = s.handlers[p.PID] || p.Catches(sig)
+		s.asked[p.PID] = s.asked[p.PID] || delivered
 	}
 }
 
@@ -236,18 +263,41 @@ func (s *rankSet) stopLocked() {
 	if !s.deadline.IsZero() || s.done {
 		return
 	}
-	s.deadline = time.Now().Add(s.node.job.Grace)
+	s.stopped, s.deadline = cmp.Or(s.stopped, time.Now()), time.Now().Add(s.node.job.Grace)
 	if !s.warned && slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.exit == nil }) {
 		s.signalLocked(syscall.SIGTERM)
 	}
-	s.signalGroupsLocked(syscall.SIGCONT)
+	if !s.suspended {
+		s.signalGroupsLocked(syscall.SIGCONT)
+	}
 	notify(s.changed)
+}
+
+// suspend stops all the ranks' processes, or lets them continue.
+func (s *rankSet) suspend(on bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sig := syscall.SIGCONT
+	if s.suspended = on; on {
+		sig = syscall.SIGSTOP
+	}
+	s.signalGroupsLocked(sig)
+	for _, p := range s.allProcesses() {
+		p.Signal(sig)
+	}
+}
+
+// hurry makes the grace period hold for ranks that handle a signal.
+func (s *rankSet) hurry() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hurried = true
 }
 
 // kill ends the grace period.
 func (s *rankSet) kill() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.deadline = time.Now()
+	s.stopped, s.deadline, s.hurried = cmp.Or(s.stopped, time.Now()), time.Now(), true
 	notify(s.changed)
 }

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// Where there are spares, a launcher that loses a working node kills its ranks
+	// Where there are spares, a launcher that loses another kills or suspends its ranks
 	// after fenceDelay unless it has found itself in the majority. The majority
 	// starts nothing for takeoverDelay, which covers a heartbeat's difference in
 	// when the two sides notice. So a cut network never has two worlds at once.
@@ -20,17 +20,21 @@ func (s *supervisor) recover(failure error) error {
 	w, noticed := s.world, time.Now()
 	culprit, what := w.blame(failure)
 	idle := culprit >= 0 && culprit != w.self() && slotOf(s.Slots, culprit) < 0
-	stopFence := func() bool { return false }
-	if !idle && s.ranks != nil {
+	if !idle {
 		s.noteLoss(s.nodeFault(culprit, KindLost, what), noticed, false)
-		if s.policy.Spares > 0 && !s.policy.KeepGoing {
-			stopFence = time.AfterFunc(fenceDelay, s.ranks.kill).Stop
-		}
+	}
+	before := w.members
+	unrivalled := idle && len(before) == 2 // the spare has no majority either
+	endFence := func(bool) {}
+	if s.ranks != nil && s.policy.Spares > 0 && !unrivalled {
+		// A launcher that is cut off from all may notice the loss of a spare first.
+		endFence = s.ranks.fence(idle || s.policy.KeepGoing)
 	}
 
-	before := w.members
-	if err := w.shrink(s.ctx); err != nil {
-		if idle && len(before) == 2 { // the spare has no majority either
+	err := w.shrink(s.ctx)
+	endFence(err == nil)
+	if err != nil {
+		if unrivalled {
 			return nil
 		}
 		s.isolated = s.nodeFault(culprit, KindLost, what)
@@ -40,10 +44,30 @@ func (s *supervisor) recover(failure error) error {
 		s.noteLoss(s.isolated, noticed.Add(-time.Millisecond), s.policy.Spares > 0)
 		return nil
 	}
-	stopFence()
-	err := s.catchUp()
+	err = s.catchUp()
 	s.noteLosses(before, culprit, what, noticed)
 	return err
+}
+
+// fence kills the ranks after fenceDelay, unless end is called first. If the attempt
+// may go on it suspends them instead, until end says whether this launcher is in the majority.
+func (s *rankSet) fence(mayGoOn bool) (end func(majority bool)) {
+	if !mayGoOn {
+		timer := time.AfterFunc(fenceDelay, s.kill)
+		return func(bool) { timer.Stop() }
+	}
+	suspended := make(chan struct{})
+	timer := time.AfterFunc(fenceDelay, func() { s.suspend(true); close(suspended) })
+	return func(majority bool) {
+		if timer.Stop() {
+			return
+		}
+		if <-suspended; majority {
+			s.suspend(false)
+		} else {
+			s.kill()
+		}
+	}
 }
 
 // catchUp takes the step that other launchers took as the communicator failed, if any did.

@@ -94,6 +94,40 @@ func TestRankIsLostDuringAReplay(t *testing.T) {
 	})
 }
 
+func TestReplayedCollectiveNeedsAClosedPeer(t *testing.T) {
+	replayPastAClose(t, func(r *rank, c *cuda.Comm, buf cuda.Buffer[int32]) error {
+		return cuda.AllReduce(r.Context(), c, buf, buf, collective.Sum)
+	})
+}
+
+func TestReplayedRecvNeedsAClosedPeer(t *testing.T) {
+	replayPastAClose(t, func(r *rank, c *cuda.Comm, buf cuda.Buffer[int32]) error {
+		if r.id == 0 {
+			return cuda.Recv(r.Context(), c, buf, 1)
+		}
+		return cuda.Send(r.Context(), c, buf, 0)
+	})
+}
+
+// replayPastAClose has rank 1 close after one replay, which is no fault until rank 0 replays again.
+func replayPastAClose(t *testing.T, call func(*rank, *cuda.Comm, cuda.Buffer[int32]) error) {
+	each(t, append(capturable("00"), job{backend: cuda.Ring, hosts: "00", doublesOnly: true}), func(r *rank) {
+		c, buf := r.join(), alloc[int32](r, 100)
+		replay, destroy := r.capture(c, func() error { return call(r, c, buf) })
+		replay()
+		r.must(c.Wait(r.Context()))
+		r.barrier()
+		if r.id == 0 {
+			time.Sleep(100 * time.Millisecond) // for any false alarm to arrive
+			r.must(c.Wait(r.Context()))
+			replay()
+			r.mustBlame(c.Wait(r.Context()), 1)
+		}
+		destroy()
+		r.must(c.Close())
+	})
+}
+
 // Rank 0's call is in flight, and so is being polled, for the whole of its capture on another stream.
 func TestBackgroundWorkSparesACapture(t *testing.T) {
 	each(t, []job{{backend: cuda.NCCL, hosts: "00"}, {backend: cuda.Ring, hosts: "01", doublesOnly: true}}, func(r *rank) {
@@ -118,6 +152,39 @@ func TestBackgroundWorkSparesACapture(t *testing.T) {
 	})
 }
 
+func TestPostponedFreeSparesACapture(t *testing.T) {
+	job{backend: cuda.Ring, hosts: "00", goroutines: true, doublesOnly: true}.run(t, func(r *rank) {
+		c, spare, gpu := r.join(), alloc[int32](r, large), r.gpu()
+		stream, err := gpu.NewStream()
+		r.must(err)
+		r.barrier()
+		graph, err := gpu.Capture(stream, func() error { return cuda.Free(spare) })
+		r.must(err)
+		r.must(errors.Join(gpu.DestroyGraph(graph), gpu.DestroyStream(stream), c.Close()))
+		r.mustHold(0)
+	})
+}
+
+// Another goroutine could begin a replay during the release. A rank with a process to itself has no such limit.
+func TestFreeAfterACapture(t *testing.T) {
+	each(t, []job{{backend: cuda.Ring, hosts: "00", goroutines: true, doublesOnly: true}, {backend: cuda.Ring, hosts: "00", doublesOnly: true}}, func(r *rank) {
+		c, buf, spare := r.join(), alloc[int32](r, large), alloc[int32](r, large)
+		_, destroy := r.capture(c, func() error { return cuda.Broadcast(r.Context(), c, buf, 0) })
+		want := r.control.Allocations.Load()
+		if !r.goroutines {
+			want--
+		}
+		r.must(r.complete(c, cuda.Free(spare)))
+		if got := r.control.Allocations.Load(); got != want {
+			r.Errorf("%d allocations; want %d", got, want)
+		}
+		r.barrier()
+		destroy()
+		r.must(errors.Join(c.Close(), cuda.Free(buf)))
+		r.mustHold(0)
+	})
+}
+
 func TestWhatCannotBeCaptured(t *testing.T) {
 	each(t, []job{{backend: cuda.Ring, hosts: "01"}, {backend: cuda.Ring, hosts: "00", gpus: 1}}, func(r *rank) {
 		ctx, buf := r.Context(), alloc[int32](r, 1)
@@ -135,5 +202,25 @@ func TestWhatCannotBeCaptured(t *testing.T) {
 			r.mustSay(err, tc.says)
 			r.must(c.Close())
 		}
+	})
+}
+
+// The ranks make no further call, as when they wait in a framework's synchronisation.
+func TestNCCLIsWatchedAfterACapture(t *testing.T) {
+	job{backend: cuda.NCCL, hosts: "01", doublesOnly: true}.run(t, func(r *rank) {
+		c, buf := r.join(), alloc[int32](r, 100)
+		sum := func() error { return cuda.AllReduce(r.Context(), c, buf, buf, collective.Sum) }
+		_, destroy := r.capture(c, sum)
+		r.must(c.Wait(r.Context()))
+		r.barrier()
+		if r.id == 1 {
+			r.Setenv("DOUBLE_NCCL_FAIL", "2")
+		}
+		_ = sum() // the failure may come before it returns
+		r.eventually("the abort", func() bool { return r.control.Comms.Load() == 0 })
+		r.mustSay(c.Err(), "the network card is gone")
+		destroy()
+		r.must(c.Close())
+		r.barrier()
 	})
 }

@@ -24,7 +24,9 @@ type backend interface {
 	// confirm returns once the results can be trusted. The stream has been drained, and
 	// the proxy has completed its tasks.
 	confirm(context.Context) error
-	// close is called once the Comm has ended, even if the start failed.
+	// flush enqueues a wait until no peer needs what this rank has sent. Close calls it.
+	flush() error
+	// close is called once the Comm has ended, even if the start failed. It must quiesce the stream.
 	close() error
 }
 
@@ -47,6 +49,7 @@ type Comm struct {
 	health     atomic.Pointer[func() error] // looks for a failure on the GPU, if kernels wait
 	inProgress callInProgress
 	proxy      proxy
+	sibling    sibling
 
 	mu          sync.Mutex // serialises calls, and guards the rest
 	backend     backend
@@ -56,9 +59,9 @@ type Comm struct {
 	drained     driver.Event
 	copier      copier
 	resources   resources
-	hasSiblings bool
 
-	closeOnce sync.Once
+	closeOnce     sync.Once
+	closedHealthy atomic.Bool // Close has found all work complete; set before it ends life
 }
 
 // Rank returns the caller's rank.
@@ -110,9 +113,10 @@ func (c *Comm) Run(ctx context.Context, call Call) error {
 				return err
 			}
 		}
-		if c.hasSiblings {
-			siblings.launching.RLock()
-			defer siblings.launching.RUnlock()
+		siblings.launching.RLock()
+		defer siblings.launching.RUnlock()
+		if c.call.captured {
+			c.sibling.captured.Store(true)
 		}
 		return c.cause(ctx, c.backend.run(ctx, &c.call))
 	})
@@ -164,9 +168,9 @@ func (c *Comm) Close() (err error) {
 		}
 		defer c.mu.Unlock()
 		if ctx := context.Background(); c.Err() == nil {
-			err = c.doLocked(ctx, func() error { return c.wait(ctx) })
+			err = c.doLocked(ctx, func() error { return c.finish(ctx) })
 		}
-		healthy := c.Err() == nil
+		c.closedHealthy.Store(c.Err() == nil)
 		c.end(collective.ErrClosed)
 		c.background.Wait()
 
@@ -174,15 +178,30 @@ func (c *Comm) Close() (err error) {
 		released := c.world.Close()
 		if c.backend != nil {
 			released = errors.Join(released, c.backend.close())
+		} else {
+			released = errors.Join(released, c.quiesce())
 		}
-		released = errors.Join(released, c.quiesce())
 		siblings.leave(c)
 		released = errors.Join(released, siblings.whenIdle(c.resources.release))
-		if healthy {
+		if c.closedHealthy.Load() {
 			err = released // after a failure these are only its echoes
 		}
 	})
 	return err
+}
+
+// finish waits for the Comm's work, and until its process may exit.
+func (c *Comm) finish(ctx context.Context) error {
+	if err := c.refuseCapture(); err != nil {
+		return err
+	}
+	siblings.launching.RLock()
+	err := c.backend.flush()
+	siblings.launching.RUnlock()
+	if err != nil {
+		return c.cause(ctx, err)
+	}
+	return c.wait(ctx)
 }
 
 // quiesce waits a while for the stream of a Comm that has ended. If it fails, the GPU may

@@ -25,7 +25,7 @@ type ncclBackend struct {
 
 	inside   sync.Mutex // held in NCCL; nobody enters once the Comm has ended
 	comm     nccl.Comm
-	aborted  chan error // gets the abort's result; nil if there is no communicator
+	freed    chan error // gets the result of its Destroy or Abort; nil if there is no communicator
 	messages []nccl.Message
 
 	kernels   *ptx.Launcher
@@ -62,7 +62,7 @@ func (b *ncclBackend) start(ctx context.Context, lib nccl.Library, hellos []hell
 		return fmt.Errorf("%w; NCCL_DEBUG=WARN shows more, and the ring works without NCCL", err)
 	}
 	c.health.Store(new(b.health))
-	c.joinSiblings(hellos)
+	siblings.willWait(c, hellos)
 	c.Reason += "; rank 0 has it from " + hellos[0].NCCLPath
 
 	if err := b.run(ctx, test.allReduce(0)); err != nil {
@@ -74,17 +74,17 @@ func (b *ncclBackend) start(ctx context.Context, lib nccl.Library, hellos []hell
 	return test.verify(ctx)
 }
 
-// connect makes the communicator, on a goroutine that aborts it when the Comm ends. That is
-// the way to close a healthy one too: all of its calls are confirmed by then, and an abort
-// stops its kernels whatever the other ranks do. Nothing can interrupt the initialisation,
-// so if the caller gives up, the goroutine stays until NCCL returns.
+// connect makes the communicator, on a goroutine that frees it when the Comm ends. A healthy
+// one is not aborted, since that stops its proxy thread, through which a neighbour may be
+// sending to other hosts (PXN). Nothing can interrupt the initialisation, so if the caller
+// gives up, the goroutine stays until NCCL returns.
 func (b *ncclBackend) connect(ctx context.Context, lib nccl.Library, id nccl.ID) error {
 	c := b.c
 	type result struct {
 		comm nccl.Comm
 		err  error
 	}
-	started, aborted := make(chan result, 1), make(chan error, 1)
+	started, freed := make(chan result, 1), make(chan error, 1)
 	go func() {
 		if err := c.gpu.Enter(); err != nil {
 			started <- result{nil, err}
@@ -99,12 +99,16 @@ func (b *ncclBackend) connect(ctx context.Context, lib nccl.Library, id nccl.ID)
 		if pollBriefly(abortGrace, func() (bool, error) { return b.inside.TryLock(), nil }) == nil {
 			defer b.inside.Unlock()
 		}
-		aborted <- comm.Abort()
+		if c.closedHealthy.Load() {
+			freed <- comm.Destroy()
+		} else {
+			freed <- comm.Abort()
+		}
 	}()
 	select {
 	case r := <-started:
 		if r.err == nil {
-			b.comm, b.aborted = r.comm, aborted
+			b.comm, b.freed = r.comm, freed
 		}
 		return r.err
 	case <-ctx.Done():
@@ -114,9 +118,8 @@ func (b *ncclBackend) connect(ctx context.Context, lib nccl.Library, id nccl.ID)
 	}
 }
 
-// health returns the error that NCCL has met in the background.
+// health returns the error that NCCL has met in the background, if it may have work.
 func (b *ncclBackend) health() error {
-	// With nothing in flight, an error only means that a peer has closed.
 	if b.confirmer == nil || !b.confirmer.inFlight() || !b.inside.TryLock() {
 		return nil
 	}
@@ -254,18 +257,23 @@ func (b *ncclBackend) confirm(ctx context.Context) error {
 	return b.confirmer.wait(ctx)
 }
 
+// flush has nothing to do, since a send is confirmed only once it has been received.
+func (b *ncclBackend) flush() error { return nil }
+
 func (b *ncclBackend) close() (err error) {
-	if b.aborted != nil {
+	// This comes first, so that a peer in a replay learns of it while NCCL waits for that peer.
+	if b.confirmer != nil {
+		err = b.confirmer.comm.Close()
+	}
+	if b.freed != nil {
 		select {
-		case err = <-b.aborted:
+		case freed := <-b.freed:
+			err = errors.Join(err, freed)
 		case <-time.After(closeGrace):
-			// The abort waits for the ranks that are connected to this one, and for graphs.
-			// It goes on in the background, and meanwhile NCCL may still use the stream.
+			// NCCL waits for the ranks that are connected to this one, and for graphs.
+			// It goes on in the background, and meanwhile may still use the stream.
 			b.c.resources.abandoned = true
 		}
 	}
-	if b.confirmer != nil {
-		err = errors.Join(err, b.confirmer.comm.Close())
-	}
-	return err
+	return errors.Join(err, b.c.quiesce())
 }

@@ -37,7 +37,8 @@ type ring struct {
 	leaders []int // the lowest rank of each GPU, in mode byLeaders
 	// leadersMayWrite is set within a call, and stays so if the call fails.
 	leadersMayWrite bool
-	onePass         int // as in Config
+	onePass         int  // as in Config
+	hasSent         bool // the caller has sent a message through the window
 
 	kernels   *ptx.Launcher
 	status    *ptx.Status
@@ -67,16 +68,17 @@ func (r *ring) run(ctx context.Context, call *Call) error {
 		if err := c.compareBeside(ctx, call); err != nil {
 			return err
 		}
+		r.hasSent = r.hasSent || call.sends()
 		return r.enqueue(ctx, call)
 	}
 
 	// Here peers use the caller's own buffers, so the calls must be known to match first.
-	staged := !call.Dst.exportable() || !call.Src.exportable() || call.swapsInPlace()
-	_, staged, err := c.comparer.collectives(ctx, []wire.Call{c.number(call)}, 1, staged)
+	private := !call.Dst.exportable() || !call.Src.exportable() || call.swapsInPlace()
+	_, private, err := c.comparer.collectives(ctx, []wire.Call{c.number(call)}, 1, private)
 	if err != nil || call.chunk == 0 {
 		return err
 	}
-	return r.runOnHost(ctx, call, staged)
+	return r.runOnHost(ctx, call, r.stages(call, private))
 }
 
 // enqueue puts a call on the stream in mode onDevice.
@@ -90,13 +92,22 @@ func (r *ring) enqueue(ctx context.Context, call *Call) error {
 		return r.launchFused(call)
 	}
 	r.dsts[r.index], r.srcs[r.index] = call.Dst.Ptr, call.Src.Ptr
-	return r.runPass(ctx, call, r.rails > 1 || call.Kind == wire.AllToAll)
+	return r.runPass(ctx, call, r.stages(call, true))
+}
+
+// stages reports whether a collective goes through the windows. Private says that some
+// rank's buffers cannot be given to its peers.
+func (r *ring) stages(call *Call, private bool) bool {
+	if r.mode != byLeaders && (call.Kind == wire.Reduce || call.Kind == wire.Gather) {
+		return true // only the root has a dst, and the other ranks need the window in its place
+	}
+	return private && (r.rails > 1 || call.Kind == wire.AllToAll)
 }
 
 // runOnHost completes a collective in the other modes.
 func (r *ring) runOnHost(ctx context.Context, call *Call, staged bool) (err error) {
 	var dst, src Buffer
-	if staged = staged && (r.rails > 1 || call.Kind == wire.AllToAll); !staged {
+	if !staged {
 		dst, src = call.Dst, call.Src
 	}
 	if r.mode == byLeaders {
@@ -151,14 +162,22 @@ func (r *ring) copy(dst, src driver.Ptr, n int) error {
 	return r.c.copy(dst, src, n)
 }
 
-// health returns the mismatch that a kernel has found. The proxy knows more, unless the
-// calls were replayed from a graph.
+// health tells the kernels which peers have closed, and returns the failure that one of them
+// has found. The proxy knows more, unless the calls were replayed from a graph.
 func (r *ring) health() error {
-	member, found := r.status.Mismatch()
-	if !found {
-		return nil
+	c := r.c
+	if r.alone() { // no other layout has graphs
+		r.status.AddClosed(r.peers.presence.left.Load())
 	}
-	return mismatch(r.c.world, r.c.rank, "made a call on the GPU, perhaps from a graph", r.members()[member], "made a different one")
+	if member, found := r.status.Mismatch(); found {
+		return mismatch(c.world, c.rank, "made a call on the GPU, perhaps from a graph", r.members()[member], "made a different one")
+	}
+	if member, found := r.status.Missed(); found {
+		// No rank sends this message. The wait fails world on every rank, and names the peer.
+		_, err := collective.RecvMessage[byte](c.life, c.world, r.members()[member], collective.AnyTag)
+		return err
+	}
+	return nil
 }
 
 func (r *ring) confirm(context.Context) error {
@@ -166,6 +185,13 @@ func (r *ring) confirm(context.Context) error {
 		return nil
 	}
 	return r.health()
+}
+
+func (r *ring) flush() error {
+	if !r.hasSent {
+		return nil
+	}
+	return r.kernels.Flush()
 }
 
 func (r *ring) close() error {

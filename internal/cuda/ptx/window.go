@@ -21,7 +21,7 @@ const (
 
 // Status is what the host and the kernels tell each other. It lies in pinned memory.
 type Status struct {
-	aborted, mismatched, filled, exchanged atomic.Uint64
+	aborted, mismatched, filled, exchanged, closed, missed atomic.Uint64
 }
 
 // Abort ends every kernel's wait, now and later.
@@ -33,6 +33,16 @@ func (s *Status) Aborted() bool { return s.aborted.Load() != 0 }
 // Mismatch returns the index of a peer whose signature a kernel found to differ.
 func (s *Status) Mismatch() (peer int, found bool) {
 	peer = int(s.mismatched.Load()) - 1
+	return peer, peer >= 0
+}
+
+// AddClosed takes a bit for each peer whose kernels have ended for good. A wait for a flag
+// that such a peer has not written fails.
+func (s *Status) AddClosed(peers uint64) { s.closed.Or(peers) }
+
+// Missed returns the index of a closed peer that a kernel has waited for.
+func (s *Status) Missed() (peer int, found bool) {
+	peer = int(s.missed.Load()) - 1
 	return peer, peer >= 0
 }
 
@@ -63,7 +73,7 @@ func WindowBytes(ranks, half, slot int) int {
 // the word at stopped is not zero.
 func (l *Launcher) Guard(stopped driver.Ptr) { l.stopped = stopped }
 
-// Connect must precede Collective, Barrier, Transfer and Proxy. Once one of their waits
+// Connect must precede Collective, Barrier, Transfer, Flush and Proxy. Once one of their waits
 // has failed, they set the first word of this rank's window and do nothing more.
 func (l *Launcher) Connect(w Windows) { l.windows = w }
 
@@ -170,6 +180,19 @@ func (l *Launcher) Transfer(out, in *Message) error {
 		args.directions[1] = describe(in, in.Peer, w.Rank)
 	}
 	return launch(l, l.transfer, blocks, threadsPerBlock, &args)
+}
+
+// flushArgs is FlushArgs in ring.cu.
+type flushArgs struct {
+	status, window driver.Ptr
+	ranks          uint64
+}
+
+// Flush enqueues a wait until the peers have read all that this rank has sent them. A
+// Transfer may end while its message is still in the sender's window.
+func (l *Launcher) Flush() error {
+	w := &l.windows
+	return launch(l, l.flush, 1, threadsPerBlock, &flushArgs{w.Status, w.Bases[w.Rank], uint64(len(w.Bases))})
 }
 
 // proxyArgs is ProxyArgs in ring.cu.
