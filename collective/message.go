@@ -49,14 +49,21 @@ func SendMessage[T any](ctx context.Context, c *Comm, data []T, to, tag int) err
 // the message has elements of another type than T; that message stays unread.
 // To wait for a rank that has closed, with nothing of it left to read, fails c.
 func RecvMessage[T any](ctx context.Context, c *Comm, from, tag int) (Message[T], error) {
+	return RecvMessageInto[T](ctx, c, nil, from, tag)
+}
+
+// RecvMessageInto is [RecvMessage] with memory to reuse, which spares the garbage
+// collector. Data is the start of buf if the message fits there, and a new slice
+// otherwise. All of buf may be overwritten, also by a call that fails.
+func RecvMessageInto[T any](ctx context.Context, c *Comm, buf []T, from, tag int) (Message[T], error) {
 	t := c.begin(ctx, recvMessage, 0)
 	var m message.Contents
 	typ, err := messageType[T]()
-	if err == nil && c.messages.ReceiveShort(ctx, typ, from, tag, &m) {
+	if err == nil && c.messages.ReceiveShort(ctx, typ, bytesOf(buf), from, tag, &m) {
 		return Message[T]{m.From, m.Tag, sliceOf[T](m.Data, m.Count)}, c.endShortMessage(t, recvMessage, len(m.Data))
 	}
 	if t = t.clocked(); err == nil {
-		m, err = c.messages.Receive(ctx, typ, from, tag)
+		m, err = c.messages.Receive(ctx, typ, bytesOf(buf), from, tag)
 	}
 	if err = c.endMessage(t, recvMessage, len(m.Data), err); err != nil {
 		return Message[T]{}, err

@@ -92,8 +92,8 @@ func (x *executor) run(r *schedule.Round) error {
 
 // lockstep runs the copies and reductions that steps begin with together, where that pays, and returns their number.
 func (x *executor) lockstep(steps []schedule.Step) (n int) {
-	for _, s := range steps[:min(len(steps), x.round.Lockstep)] {
-		if s.Op != schedule.Copy && s.Op != schedule.Reduce || s.OneWay {
+	for i := range min(len(steps), x.round.Lockstep) {
+		if s := &steps[i]; s.Op != schedule.Copy && s.Op != schedule.Reduce || s.OneWay || s.Dst.Len <= x.stride {
 			break
 		}
 		n++

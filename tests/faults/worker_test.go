@@ -116,13 +116,12 @@ func (w *worker) obey(command string, args []int) (err error) {
 	case "max": // COUNT
 		buf := make([]float32, args[0])
 		err = collective.AllReduce(ctx, w.comm, buf, buf, collective.Max)
-	case "loop": // COUNT: answers after the first call, and at the first error
-		if err = w.sum(ctx, args[0]); err == nil {
-			w.answer(nil)
-		}
-		for err == nil {
-			err = w.sum(ctx, args[0])
-		}
+	case "loop": // COUNT
+		err = w.repeat(func() error { return w.sum(ctx, args[0]) })
+	case "relay": // COUNT
+		err = w.relay(ctx, args[0])
+	case "relays": // COUNT
+		err = w.repeat(func() error { return w.relay(ctx, args[0]) })
 	case "alloc":
 		_, err = collective.Alloc[float32](w.comm, args[0])
 	case "shrink":
@@ -137,6 +136,18 @@ func (w *worker) obey(command string, args []int) (err error) {
 		err = forbid(uint32(args[0]), uint32(args[1]))
 	default:
 		err = fmt.Errorf("unknown command %q", command)
+	}
+	return err
+}
+
+// repeat answers after the first call, and returns the first error.
+func (w *worker) repeat(call func() error) error {
+	err := call()
+	if err == nil {
+		w.answer(nil)
+	}
+	for err == nil {
+		err = call()
 	}
 	return err
 }

@@ -60,9 +60,7 @@ func (p problem) hostCall(ctx context.Context, c *collective.Comm, dst, src []fl
 				return err
 			}
 		}
-		m, err := collective.RecvMessage[float32](ctx, c, partner, 0)
-		dst = dst[copy(dst, m.Data):] // only the first is kept for the check: a copy is no part of a round trip
-		if err != nil || first {
+		if _, err := collective.RecvMessageInto(ctx, c, dst, partner, 0); err != nil || first {
 			return err
 		}
 		return collective.SendMessage(ctx, c, src, partner, 0)

@@ -1,6 +1,7 @@
 package message
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -39,27 +40,34 @@ type sender struct {
 
 // A request is one call of Receive.
 type request struct {
+	ctx       context.Context
 	from, tag int
 	typ       Type
 	sender    *sender // nil for Any
+	buffer    []byte  // for the data, if that fits
 
-	message Contents
-	err     error
-	done    chan struct{} // if it sleeps: closed once it has a message or an error
+	answered bool
+	message  Contents
+	err      error
+	done     chan struct{} // if it sleeps: closed once it is answered, or should look again
 }
 
-func (r *request) matches(m *entry) bool {
-	return (r.from == Any || r.from == m.sender.rank) && (r.tag == Any || r.tag == m.tag)
+func (q *request) matches(rank, tag int) bool {
+	return (q.from == Any || q.from == rank) && (q.tag == Any || q.tag == tag)
 }
 
-// accept gives r the message m that it matches, or an error if the type is another.
-func (r *request) accept(m *entry) bool {
-	if r.typ != m.typ {
-		r.err = fmt.Errorf("the message from rank %d with tag %d holds elements of %v, not of %v; it stays unread until it is received with its own type",
-			m.sender.rank, m.tag, m.typ, r.typ)
+func (q *request) answer(message Contents, err error) {
+	q.answered, q.message, q.err = true, message, err
+}
+
+// accept gives q the message m that it matches, or an error if the type is another.
+func (q *request) accept(m *entry) bool {
+	if q.typ != m.typ {
+		q.answer(Contents{}, fmt.Errorf("the message from rank %d with tag %d holds elements of %v, not of %v; it stays unread until it is received with its own type",
+			m.sender.rank, m.tag, m.typ, q.typ))
 		return false
 	}
-	r.message = m.contents()
+	q.answer(m.contents(), nil)
 	return true
 }
 
@@ -80,7 +88,14 @@ func (in *inbox) announce(m *entry) bool {
 // hasRoomFor is also true of a message that a receiver waits for, unless another is on its way to that one.
 func (in *inbox) hasRoomFor(m *entry) bool {
 	return in.unread < maxUnread || m.sender.unread+m.cost() <= senderAllowance ||
-		slices.ContainsFunc(in.sleeping, func(r *request) bool { return r.matches(m) && in.arriving.find(inInbox, r) == nil })
+		slices.ContainsFunc(in.sleeping, func(r *request) bool { return r.matches(m.sender.rank, m.tag) && in.arriving.find(inInbox, r) == nil })
+}
+
+// admitAnyway is announce for a message that has its memory already.
+func (in *inbox) admitAnyway(m *entry) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.admit(m)
 }
 
 func (in *inbox) admit(m *entry) {
@@ -141,14 +156,12 @@ func (in *inbox) deliver(m *entry) {
 	in.arriving.remove(inInbox, m)
 	for i := 0; i < len(in.sleeping); {
 		r := in.sleeping[i]
-		if !r.matches(m) {
+		if !r.matches(m.sender.rank, m.tag) {
 			i++
 			continue
 		}
 		accepted := r.accept(m)
-		in.sleeping = slices.Delete(in.sleeping, i, i+1)
-		in.sleepers.Add(-1)
-		close(r.done)
+		close(in.unpost(i).done)
 		if accepted {
 			in.release(m)
 			return
@@ -202,16 +215,22 @@ func (in *inbox) post(r *request) {
 	in.admitBlocked()
 }
 
-// cancel withdraws a posted request, and reports false if it has been answered.
+// cancel withdraws a posted request, and reports false if it has been taken up: r.done is then closed soon.
 func (in *inbox) cancel(r *request) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	i := slices.Index(in.sleeping, r)
 	if i >= 0 {
-		in.sleeping = slices.Delete(in.sleeping, i, i+1)
-		in.sleepers.Add(-1)
+		in.unpost(i)
 	}
 	return i >= 0
+}
+
+func (in *inbox) unpost(i int) *request {
+	r := in.sleeping[i]
+	in.sleeping = slices.Delete(in.sleeping, i, i+1)
+	in.sleepers.Add(-1)
+	return r
 }
 
 // clear drops the queued messages.

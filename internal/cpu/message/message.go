@@ -119,7 +119,7 @@ func (l *list) remove(by int, m *entry) {
 // find returns the first message that r matches, or nil.
 func (l *list) find(by int, r *request) *entry {
 	m := l.first
-	for m != nil && !r.matches(m) {
+	for m != nil && !r.matches(m.sender.rank, m.tag) {
 		m = m.links[by].next
 	}
 	return m

@@ -97,34 +97,34 @@ func (r *reader) drain() (blocked <-chan struct{}, err error) {
 func (r *reader) catchUp() (moved bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for r.read() {
+	for r.read(nil) {
 		moved = true
 	}
 	if r.ring != nil && r.err == nil && r.e.inbox.sleepers.Load() > 0 {
 		r.ring.wantData()
-		for r.read() {
+		for r.read(nil) {
 			moved = true
 		}
 	}
 	return moved
 }
 
-// poll reads up to the end of one message, unless another goroutine is reading.
+// poll reads up to the end of one message, which may answer q, unless another goroutine is reading.
 // It reports whether it read anything, and whether it stopped within a message.
-func (r *reader) poll() (moved, partial bool) {
+func (r *reader) poll(q *request) (moved, partial bool) {
 	if !r.mu.TryLock() {
 		return false, false
 	}
 	defer r.mu.Unlock()
-	moved = r.read()
+	moved = r.read(q)
 	for more := moved; more && len(r.ahead) > 0; { // nothing would wake the goroutine for these bytes
-		more = r.read()
+		more = r.read(q)
 	}
 	return moved, r.message != nil
 }
 
 // read goes on to the end of one message at most, and reports whether it moved.
-func (r *reader) read() (moved bool) {
+func (r *reader) read(polling *request) (moved bool) {
 	for r.err == nil {
 		m := r.message
 		if m != nil && m.data == nil {
@@ -138,7 +138,9 @@ func (r *reader) read() (moved bool) {
 		case m == nil:
 			n = r.fetch(r.header[r.received:])
 			if r.received += n; r.received == headerBytes {
-				r.begin()
+				if r.begin(polling); r.message == nil {
+					return true
+				}
 			}
 		case r.received < m.length:
 			n = r.fetch(m.data[r.received:])
@@ -155,13 +157,23 @@ func (r *reader) read() (moved bool) {
 	return moved
 }
 
-func (r *reader) begin() {
-	m := &entry{sender: r.sender}
-	if !m.parse(&r.header) {
+func (r *reader) begin(polling *request) {
+	var h header
+	if r.received = 0; !h.parse(&r.header) {
 		r.fail(wire.ErrMalformed)
 		return
 	}
-	r.message, r.received = m, 0
+	if polling != nil && polling.takes(r, &h) {
+		r.readInto(polling, &h)
+		return
+	}
+	if q := r.e.inbox.claim(r.rank, &h); q != nil {
+		r.readInto(q, &h)
+		close(q.done)
+		return
+	}
+	m := &entry{header: h, sender: r.sender}
+	r.message = m
 	if !r.e.inbox.announce(m) {
 		r.socket.interrupt() // the goroutine must wait for room, which nothing on the stream will tell of
 	}
@@ -195,7 +207,7 @@ func (r *reader) fetch(b []byte) (n int) {
 	switch {
 	case len(r.ahead) > 0:
 	case len(b) >= len(r.buffer):
-		n, err = r.socket.tryRead(b)
+		n, err = r.socket.tryRead(b[:min(len(b), burstBytes)])
 	default:
 		n, err = r.socket.tryRead(r.buffer)
 		r.ahead = r.buffer[:n]

@@ -7,63 +7,75 @@ import (
 	"time"
 )
 
-// Receive returns the first message that matches from and tag, of which either
-// may be Any. If ctx ends first it returns ctx's error, and no message is lost.
-func (e *Endpoint) Receive(ctx context.Context, typ Type, from, tag int) (Contents, error) {
+// Receive returns the first message that matches from and tag, of which either may be
+// Any. Its data is in buffer if it fits. If ctx ends first it returns ctx's error, and no message is lost.
+func (e *Endpoint) Receive(ctx context.Context, typ Type, buffer []byte, from, tag int) (Contents, error) {
 	if tag < Any {
 		return Contents{}, fmt.Errorf("tag is %d; %w, or AnyTag", tag, errNegativeTag)
 	}
-	r := request{from: from, tag: tag, typ: typ}
+	q := request{ctx: ctx, from: from, tag: tag, typ: typ, buffer: buffer}
 	if from != Any {
 		if err := e.checkRank("from", from); err != nil {
 			return Contents{}, fmt.Errorf("%w, or AnyRank", err)
 		}
-		r.sender = &e.peer(from).unread
+		q.sender = &e.peer(from).unread
 	}
-	if err := e.check(ctx); err != nil {
-		return Contents{}, err
+	for !q.answered {
+		if err := e.check(ctx); err != nil {
+			return Contents{}, err
+		}
+		if e.spin(&q); !q.answered {
+			q = e.sleep(q)
+		}
 	}
+	if data := q.message.Data; len(data) <= len(buffer) && !q.holds(data) {
+		q.message.Data = buffer[:copy(buffer, data)]
+	}
+	return q.message, q.err
+}
 
-	// The streams are read before the queue, or those in shared memory would starve while it is not empty.
-	spin, seen := e.spinner(), e.inbox.arrivals.Load()-1
-	for {
-		moved, partial := e.poll(from)
+// spin reads the streams until q is answered or it is time to sleep. They come before
+// the queue, or those in shared memory would starve while it is not empty.
+func (e *Endpoint) spin(q *request) {
+	for spin, seen := e.spinner(), e.inbox.arrivals.Load()-1; ; {
+		moved, partial := e.poll(q)
+		if q.answered {
+			return
+		}
 		if arrivals := e.inbox.arrivals.Load(); arrivals != seen {
-			if seen = arrivals; e.inbox.take(&r) {
-				return r.message, r.err
+			if seen = arrivals; e.inbox.take(q) {
+				return
 			}
 		}
-		if moved && partial {
-			if err := e.check(ctx); err != nil {
-				return Contents{}, err
-			}
+		if moved && partial && e.check(q.ctx) == nil {
 			spin = e.spinner()
-		} else if !spin.again() {
-			return e.sleep(ctx, r)
+		} else if moved && partial || !spin.again() {
+			return
 		}
 	}
 }
 
-// poll reads from the streams that may bring a message from the given rank, unless others are reading them.
-func (e *Endpoint) poll(from int) (moved, partial bool) {
-	if from != Any {
-		if r := e.peer(from).reader.Load(); r != nil {
-			return r.poll()
+// poll reads from the streams that may bring q's message, unless others are reading them.
+func (e *Endpoint) poll(q *request) (moved, partial bool) {
+	if q.from != Any {
+		if r := e.peer(q.from).reader.Load(); r != nil {
+			return r.poll(q)
 		}
 		return false, false
 	}
 	for _, r := range *e.polled.Load() {
-		m, p := r.poll()
+		m, p := r.poll(q)
 		moved, partial = moved || m, partial || m && p
 	}
 	return moved, partial
 }
 
-// sleep leaves the streams to their goroutines, and waits for one of them to answer r.
-func (e *Endpoint) sleep(ctx context.Context, r request) (Contents, error) {
-	e.inbox.post(&r)
+// sleep leaves the streams to their goroutines, and waits for one of them to take q
+// up. It returns q, answered or not: only this copy is shared, and so allocated.
+func (e *Endpoint) sleep(q request) request {
+	e.inbox.post(&q)
 	for _, reader := range *e.polled.Load() {
-		if reader.ring != nil && (r.from == Any || r.from == reader.rank) {
+		if reader.ring != nil && (q.from == Any || q.from == reader.rank) {
 			reader.catchUp()
 		}
 	}
@@ -72,22 +84,21 @@ func (e *Endpoint) sleep(ctx context.Context, r request) (Contents, error) {
 	for departed := 0; ; {
 		gone := Any
 		select {
-		case <-r.done:
-			return r.message, r.err
-		case <-ctx.Done():
+		case <-q.done:
+			return q
+		case <-q.ctx.Done():
 		case <-e.ended:
 		case <-ticker.C:
-			if gone = e.lastToLeave(ctx, r.from, &departed); gone == Any {
+			if gone = e.lastToLeave(q.ctx, q.from, &departed); gone == Any {
 				continue
 			}
 		}
-		switch {
-		case !e.inbox.cancel(&r):
-			return r.message, r.err
-		case gone != Any:
-			return Contents{}, e.lose(gone, io.EOF)
+		if !e.inbox.cancel(&q) {
+			<-q.done
+		} else if gone != Any {
+			q.answer(Contents{}, e.lose(gone, io.EOF))
 		}
-		return Contents{}, e.check(ctx)
+		return q
 	}
 }
 

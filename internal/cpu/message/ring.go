@@ -50,6 +50,7 @@ const ringBytes = int(unsafe.Sizeof(ringMemory{}))
 type ring struct {
 	*ringMemory
 	mapping []byte
+	oneWay  reduce.OneWay
 
 	slot, position       uint64 // the slots and the bytes of bulk that this end is done with
 	offset, length       int    // of the write that the reader is at
@@ -138,7 +139,11 @@ func (r *ring) write(b []byte) (n int, wake bool) {
 	if data == nil {
 		return 0, false
 	}
-	reduce.Copy(data, b)
+	if len(data) == segmentBytes {
+		r.oneWay.Copy(data, b)
+	} else {
+		reduce.Copy(data, b)
+	}
 	return len(data), r.commit(len(data))
 }
 

@@ -9,8 +9,12 @@ import (
 	"time"
 )
 
-// contextCheck is how often a sender that waits for a socket looks at its context.
-const contextCheck = 10 * time.Millisecond
+const (
+	// contextCheck is how often a sender that waits for a socket looks at its context.
+	contextCheck = 10 * time.Millisecond
+	// burstBytes bounds a write, during which the kernel holds back acknowledgements (exchange-tcp).
+	burstBytes = 256 << 10
+)
 
 // A writer sends messages on the stream to one rank.
 type writer struct {
@@ -55,15 +59,13 @@ func (e *Endpoint) Send(ctx context.Context, typ Type, data []byte, count, to, t
 		}
 	}
 
-	assembled := min(len(data), MaxShort)
-	w.buffer = append(appendHeader(w.buffer[:0], typ, tag, count), data[:assembled]...)
 	var sent int
 	var err error
-	if assembled == len(data) {
-		w.buffer = append(w.buffer, complete)
+	if w.buffer = appendHeader(w.buffer[:0], typ, tag, count); len(data) <= MaxShort {
+		w.buffer = append(append(w.buffer, data...), complete)
 		sent, err = e.write(ctx, w, w.buffer)
 	} else {
-		sent, err = e.write(ctx, w, w.buffer, data[assembled:], completeTrailer)
+		sent, err = e.write(ctx, w, w.buffer, data, completeTrailer)
 	}
 	if err == nil {
 		w.turn.unlock()
@@ -150,48 +152,69 @@ func (w *writer) fail(err error) { w.broken.CompareAndSwap(nil, &err) }
 
 // write writes all the parts unless ctx, the world or the stream ends, and returns the bytes written.
 func (e *Endpoint) write(ctx context.Context, w *writer, parts ...[]byte) (sent int, err error) {
-	for _, part := range parts {
-		for spin, asked := e.spinner(), false; len(part) > 0; {
-			if broken := w.broken.Load(); broken != nil {
-				return sent, *broken
-			}
-			if n := w.tryWrite(part); n > 0 {
-				part, sent, spin, asked = part[n:], sent+n, e.spinner(), false
-				continue
-			}
-			if err := e.check(ctx); err != nil {
-				return sent, err
-			}
-			switch {
-			case spin.again():
-			case w.ring == nil:
-				w.socket.awaitSpace(contextCheck)
-			case !asked: // and then try once more, in case the reader made room just before
-				asked = true
-				w.ring.wantSpace()
-				w.socket.ringDoorbell()
-			default:
-				asked = false
-				select {
-				case <-w.space:
-				case <-ctx.Done():
-				case <-e.ended:
-				}
+	parts = skip(parts, 0)
+	for spin, asked := e.spinner(), false; len(parts) > 0; {
+		if broken := w.broken.Load(); broken != nil {
+			return sent, *broken
+		}
+		if n := w.tryWrite(parts); n > 0 {
+			parts, sent, spin, asked = skip(parts, n), sent+n, e.spinner(), false
+			continue
+		}
+		if err := e.check(ctx); err != nil {
+			return sent, err
+		}
+		switch {
+		case spin.again():
+		case w.ring == nil:
+			w.socket.awaitSpace(contextCheck)
+		case !asked: // and then try once more, in case the reader made room just before
+			asked = true
+			w.ring.wantSpace()
+			w.socket.ringDoorbell()
+		default:
+			asked = false
+			select {
+			case <-w.space:
+			case <-ctx.Done():
+			case <-e.ended:
 			}
 		}
 	}
 	return sent, nil
 }
 
-func (w *writer) tryWrite(b []byte) int {
+// skip returns parts without their first n bytes. The first that it returns is not empty.
+func skip(parts [][]byte, n int) [][]byte {
+	for ; len(parts) > 0 && n >= len(parts[0]); parts = parts[1:] {
+		n -= len(parts[0])
+	}
+	if len(parts) > 0 {
+		parts[0] = parts[0][n:]
+	}
+	return parts
+}
+
+// burst appends to into as much of parts as goes in one system call.
+func burst(parts, into [][]byte) [][]byte {
+	for _, part := range parts {
+		if len(part) > burstBytes {
+			return append(into, part[:burstBytes])
+		}
+		into = append(into, part)
+	}
+	return into
+}
+
+func (w *writer) tryWrite(parts [][]byte) int {
 	if w.ring == nil {
-		n, err := w.socket.tryWrite(b)
+		n, err := w.socket.tryWrite(burst(parts, make([][]byte, 0, 3))...)
 		if err != nil {
 			w.fail(err)
 		}
 		return n
 	}
-	n, wake := w.ring.write(b)
+	n, wake := w.ring.write(parts[0])
 	if wake {
 		w.socket.ringDoorbell()
 	}

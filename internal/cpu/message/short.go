@@ -39,7 +39,7 @@ func (e *Endpoint) SendShort(ctx context.Context, typ Type, data []byte, count, 
 }
 
 // ReceiveShort is Receive, if the very next message is a short one that matches, and soon comes through a ring.
-func (e *Endpoint) ReceiveShort(ctx context.Context, typ Type, from, tag int, into *Contents) bool {
+func (e *Endpoint) ReceiveShort(ctx context.Context, typ Type, buffer []byte, from, tag int, into *Contents) bool {
 	if from < Any || from >= e.Size || e.check(ctx) != nil {
 		return false
 	}
@@ -58,7 +58,7 @@ func (e *Endpoint) ReceiveShort(ctx context.Context, typ Type, from, tag int, in
 			if r == nil || r.ring == nil || !r.mu.TryLock() {
 				return false
 			}
-			taken, empty := r.takeShort(typ, tag, into)
+			taken, empty := r.takeShort(typ, buffer, tag, into)
 			r.mu.Unlock()
 			if !empty {
 				return taken
@@ -73,7 +73,7 @@ func (e *Endpoint) ReceiveShort(ctx context.Context, typ Type, from, tag int, in
 }
 
 // takeShort reports whether it took a message from the ring, and else whether there was just nothing to read.
-func (r *reader) takeShort(typ Type, tag int, into *Contents) (taken, empty bool) {
+func (r *reader) takeShort(typ Type, buffer []byte, tag int, into *Contents) (taken, empty bool) {
 	// Only the holder of r.mu queues this sender's messages, so none can be overtaken.
 	if r.err != nil || r.message != nil || r.received != 0 || r.e.inbox.length.Load() != 0 {
 		return false, false
@@ -87,7 +87,7 @@ func (r *reader) takeShort(typ Type, tag int, into *Contents) (taken, empty bool
 		next[len(next)-1] != complete || h.typ != typ || tag != Any && tag != h.tag {
 		return false, false
 	}
-	*into = Contents{From: r.rank, Tag: h.tag, Count: h.count, Data: allocate(h.length)}
+	*into = Contents{From: r.rank, Tag: h.tag, Count: h.count, Data: room(buffer, h.length)}
 	copy(into.Data, next[headerBytes:])
 	if r.ring.consume(len(next)) {
 		r.socket.ringDoorbell()

@@ -1,8 +1,8 @@
 package message
 
 import (
+	"cmp"
 	"errors"
-	"io"
 	"net"
 	"os"
 	"syscall"
@@ -26,24 +26,17 @@ func newSocket(conn net.Conn) (*socket, error) {
 
 func (s *socket) close() { _ = s.conn.Close() }
 
-// try makes one call of unix.Read or unix.Write. Having to wait is no error.
-func (s *socket) try(call func(int, []byte) (int, error), b []byte) (n int, err error) {
-	if closed := s.raw.Control(func(fd uintptr) { n, err = call(int(fd), b) }); closed != nil {
-		return 0, closed
-	}
-	switch {
-	case errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOBUFS):
-		return 0, nil
-	case err != nil:
-		return 0, err
-	case n == 0:
-		return 0, io.EOF
-	}
-	return n, nil
+// tryRead and tryWrite move what they can without waiting.
+
+func (s *socket) tryRead(b []byte) (n int, err error) {
+	closed := s.raw.Control(func(fd uintptr) { n, err = tcp.Read(int(fd), [][]byte{b}) })
+	return n, cmp.Or(closed, err)
 }
 
-func (s *socket) tryRead(b []byte) (int, error)  { return s.try(unix.Read, b) }
-func (s *socket) tryWrite(b []byte) (int, error) { return s.try(unix.Write, b) }
+func (s *socket) tryWrite(parts ...[]byte) (n int, err error) {
+	closed := s.raw.Control(func(fd uintptr) { n, err = tcp.Write(int(fd), parts) })
+	return n, cmp.Or(closed, err)
+}
 
 var doorbellByte = []byte{0}
 

@@ -38,11 +38,17 @@ func Adopt(conn net.Conn, timeout time.Duration) (*Conn, error) {
 const enoughTries = 3
 
 // Write implements [transport.Conn].
-func (c *Conn) Write(bufs [][]byte) (int, error) { return outcome(send(c.fd, bufs)) }
+func (c *Conn) Write(bufs [][]byte) (int, error) { return Write(c.fd, bufs) }
 
 // Read implements [transport.Conn].
-func (c *Conn) Read(bufs [][]byte) (int, error) {
-	n, errno := receive(c.fd, bufs)
+func (c *Conn) Read(bufs [][]byte) (int, error) { return Read(c.fd, bufs) }
+
+// Write is [Conn.Write] for any stream socket that does not block.
+func Write(fd int, bufs [][]byte) (int, error) { return outcome(send(fd, bufs)) }
+
+// Read is [Conn.Read] for any stream socket that does not block.
+func Read(fd int, bufs [][]byte) (int, error) {
+	n, errno := receive(fd, bufs)
 	if n == 0 && errno == 0 {
 		return 0, io.EOF
 	}
