@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,9 +15,13 @@ import (
 	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
-// slowLinks is the lab with links of 200 Mbit/s, of which TCP's payload is 1,448 bytes in 1,514.
-var slowLinks = simulator.Machine{
-	Latency: 50e-6, Overhead: 10e-6, Bandwidth: 25e6 * 1448 / 1514, Memory: 5e9, Buffer: 4 << 20, Packet: 64 << 10,
+// slowLab is the lab with links of 200 Mbit/s, of which TCP's payload is 1,448 bytes in 1,514. Its ranks share this machine's CPUs.
+func slowLab(ranks int) simulator.Machine {
+	const copyRate = 10e9 // bytes a second, for one CPU
+	return simulator.Machine{
+		Latency: 50e-6, Overhead: 10e-6, Bandwidth: 25e6 * 1448 / 1514, Buffer: 4 << 20, Packet: 64 << 10,
+		Memory: copyRate * min(float64(runtime.NumCPU())/float64(ranks), 1),
+	}
 }
 
 // BenchmarkWire holds each collective against the time that its bytes need on
@@ -37,14 +42,14 @@ func BenchmarkWire(b *testing.B) {
 					if kind.SplitsSrc() || kind.SplitsDst() {
 						shape.Len = shape.Len / l.Size() &^ 3
 					}
-					predicted, err := simulator.Time(l, &schedule.DefaultTuning, slowLinks, simulator.Call{Shapes: []schedule.Shape{shape}})
+					predicted, err := simulator.Time(l, &schedule.DefaultTuning, slowLab(l.Size()), simulator.Call{Shapes: []schedule.Shape{shape}})
 					if err != nil {
 						b.Fatal(err)
 					}
 					for b.Loop() {
 						measured := seconds(b, cluster, hosts, command, "run", "-n", strconv.Itoa(ranks), "--",
 							command, "bench", "--json", strings.ToLower(kind.String()), strconv.Itoa(shape.Total(l.Size())))
-						b.ReportMetric(measured/simulator.LowerBound(l, slowLinks, &shape), "x-wire")
+						b.ReportMetric(measured/simulator.LowerBound(l, slowLab(l.Size()), &shape), "x-wire")
 						b.ReportMetric(measured/predicted.Seconds, "x-predicted")
 					}
 				})

@@ -111,8 +111,8 @@ func (r rail) tree() {
 	root := r.layout.HostOf(r.Root)
 	place := wrap(r.host-root, r.hosts)
 	parent, children := r.relatives(place)
-	// The rails fill a link together, so each takes its part of a segment.
-	width := max(r.tuning.Segment/r.Rails&^(wordSize-1), wordSize)
+	// Rails that fill a link together take half segments. Less costs more in packets than it saves in waiting (BenchmarkWire).
+	width := r.tuning.Segment / min(r.Rails, 2) &^ (wordSize - 1)
 	for at := 0; at < r.in.Len; at += width {
 		var ready Range
 		held, out := r.in.cut(at, at+width), r.out.cut(at, at+width)

@@ -16,6 +16,10 @@ import (
 // A Conn is a connection outside the runtime's poller, which would wake another thread for every packet.
 type Conn struct{ fd int }
 
+// maxUnsent bounds what a write may leave in the kernel beyond what is in flight. TCP shares a link
+// unevenly, so rails that could queue megabytes would drift apart, and the next host waits for the slowest (BenchmarkWire).
+const maxUnsent = 64 << 10
+
 // Adopt turns a TCP connection into a Conn, and closes conn. While it is idle the
 // kernel probes it, so that a rank that only receives is Stalled soon after timeout too.
 func Adopt(conn net.Conn, timeout time.Duration) (*Conn, error) {
@@ -31,6 +35,7 @@ func Adopt(conn net.Conn, timeout time.Duration) (*Conn, error) {
 	if err := cmp.Or(closed, os.NewSyscallError("dup", err)); err != nil {
 		return nil, err
 	}
+	_ = unix.SetsockoptInt(c.fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent)
 	return c, nil
 }
 
