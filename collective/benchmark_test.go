@@ -94,21 +94,26 @@ func BenchmarkAvg(b *testing.B) {
 	}
 }
 
-// BenchmarkMessage has one goroutine send and receive, which leaves the cost of
-// the code alone. "clusterenv bench pingpong" measures the round trip.
+// BenchmarkMessage holds the round trip of RecvMessage, which allocates, against that of RecvMessageInto.
 func BenchmarkMessage(b *testing.B) {
-	for _, size := range []int{8, 1 << 10, 64 << 10} {
+	for _, size := range []int{8, 1 << 10, 64 << 10, 1 << 20} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
-			w, ctx, data := newWorld(b, "aa"), b.Context(), make([]byte, size)
-			b.ReportAllocs()
-			for b.Loop() {
-				if err := collective.SendMessage(ctx, w[0], data, 1, 0); err != nil {
-					b.Fatal(err)
-				}
-				if _, err := collective.RecvMessage[byte](ctx, w[1], 0, 0); err != nil {
-					b.Fatal(err)
+			ctx, bufs := b.Context(), [2][]byte{make([]byte, size), make([]byte, size)}
+			into := func(room int) func(*collective.Comm) error {
+				return func(c *collective.Comm) (err error) {
+					buf, peer := bufs[c.Rank()], 1-c.Rank()
+					for sender := 0; sender < 2 && err == nil; sender++ {
+						if c.Rank() == sender {
+							err = collective.SendMessage(ctx, c, buf, peer, 0)
+						} else {
+							_, err = collective.RecvMessageInto(ctx, c, buf[:room], peer, 0)
+						}
+					}
+					return err
 				}
 			}
+			// A batch is long enough for several collections.
+			compare(b, newWorld(b, "aa"), (16<<20)/max(size, 1<<10), into(size), into(0))
 		})
 	}
 }

@@ -72,3 +72,30 @@ func TestInterruptedMessagesLeaveTheBufferAlone(t *testing.T) {
 		}
 	})
 }
+
+func TestFullInboxTakesOneMessageForEachReceiver(t *testing.T) {
+	w := newWorld(t, "aaaa")
+	data := make([]byte, unreadLimit+1)
+	for _, from := range w[1:] {
+		mustSend(t, from, 0, 0, 1)
+		mustReceive[int](t, w[0], from.Rank(), 0)
+	}
+	mustSend(t, w[1], 0, 1, data...)
+	ctx, sent := patient(t), make(chan error, 2)
+	for _, from := range w[2:] {
+		go func() { sent <- collective.SendMessage(ctx, from, data, 0, 2) }()
+	}
+	mustReceive[byte](t, w[0], collective.AnyRank, 2)
+	if err := <-sent; err != nil {
+		t.Fatal(err)
+	}
+	select {
+	case err := <-sent:
+		t.Fatalf("a full inbox took a message that nobody waits for: %v", err)
+	case <-time.After(100 * time.Millisecond):
+	}
+	mustReceive[byte](t, w[0], collective.AnyRank, 2)
+	if err := <-sent; err != nil {
+		t.Fatal(err)
+	}
+}

@@ -3,16 +3,21 @@ package launch
 import (
 	"slices"
 	"time"
+
+	"github.com/clusterenv/sdk/internal/control"
+	"github.com/clusterenv/sdk/internal/cpu/hostcomm"
 )
 
-const (
-	// Where there are spares, a launcher that loses another kills or suspends its ranks
-	// after fenceDelay unless it has found itself in the majority. The majority
-	// starts nothing for takeoverDelay, which covers a heartbeat's difference in
-	// when the two sides notice. So a cut network never has two worlds at once.
-	fenceDelay    = 500 * time.Millisecond
-	takeoverDelay = 1250 * time.Millisecond
-)
+// Where there are spares, a launcher that loses another kills or suspends its ranks
+// after fenceDelay unless it has found itself in the majority. The majority
+// starts nothing for takeoverDelay. So a cut network never has two worlds at once.
+const fenceDelay = 500 * time.Millisecond
+
+// takeoverDelay covers the fence, and a heartbeat's difference in when the two sides notice a cut.
+func takeoverDelay(peerTimeout time.Duration) time.Duration {
+	const least, margin = 1250 * time.Millisecond, 250 * time.Millisecond
+	return max(least, fenceDelay+control.HeartbeatInterval(peerTimeout)+margin)
+}
 
 // recover goes on after the launchers' communicator has failed. An error means
 // that it has failed again.
@@ -94,7 +99,7 @@ func (s *supervisor) noteLosses(before []int, culprit int, what string, noticed 
 			s.losses[id] = s.nodeFault(id, KindLost, what)
 		}
 		if slotOf(s.Slots, id) >= 0 {
-			s.notBefore = noticed.Add(takeoverDelay)
+			s.notBefore = noticed.Add(takeoverDelay(hostcomm.Settings(s.world.comm).PeerTimeout))
 			s.noteLoss(s.losses[id], noticed, false)
 		}
 	}

@@ -35,9 +35,21 @@ type heartbeat struct {
 // Silence is counted in ticks that this process has lived through, not read
 // from a clock, so a job that is suspended and resumed blames nobody.
 func (id *identity) pace() (interval time.Duration, limit int) {
-	timeout := id.settings.PeerTimeout
-	interval = max(min(timeout/4, slowestTick), time.Millisecond)
-	return interval, int(timeout/interval) + 1
+	interval = tickFor(id.settings.PeerTimeout)
+	return interval, int(id.settings.PeerTimeout/interval) + 1
+}
+
+func tickFor(peerTimeout time.Duration) time.Duration {
+	return max(min(peerTimeout/4, slowestTick), time.Millisecond)
+}
+
+// HeartbeatInterval returns the longest time between heartbeats, and so about
+// how far apart the two sides of a cut network may notice it.
+func HeartbeatInterval(peerTimeout time.Duration) time.Duration {
+	if peerTimeout < eagerTimeout {
+		return tickFor(peerTimeout)
+	}
+	return ticksPerBeat * slowestTick
 }
 
 func (w *World) keepWatch() {

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/clusterenv/sdk/internal/control/socket"
@@ -16,6 +18,9 @@ import (
 // A survivor with no edge to the leader probes it this often, or once in as many
 // milliseconds as there are ranks. The news of a lost leader is flooded sooner.
 const leaderProbePause = 250 * time.Millisecond
+
+// sampleGrowth is by how much a follower widens its sample after each leader that does not answer.
+const sampleGrowth = 16
 
 // ErrNoMajority reports that too few ranks are left to go on.
 var ErrNoMajority = errors.New("a smaller world needs a majority of the old one, so that a cut network cannot make two")
@@ -72,12 +77,12 @@ func (w *World) Shrink(ctx context.Context, build func(*World) error) error {
 	defer w.Close()
 	ctx, cancel := within(ctx, w.ctx)
 	defer cancel()
-	for {
+	for s := (shrinker{w, new(atomic.Int64)}); ; {
 		child, err := w.NewChild()
 		if err != nil {
 			return err
 		}
-		agreed, err := shrinker{w}.agree(ctx, child.Port())
+		agreed, err := s.agree(ctx, child.Port())
 		if err != nil {
 			child.Close()
 			if errors.Is(err, errLeaderGone) {
@@ -100,8 +105,11 @@ func (w *World) Shrink(ctx context.Context, build func(*World) error) error {
 	}
 }
 
-// A shrinker runs one round of agreement on the survivors of a world.
-type shrinker struct{ *World }
+// A shrinker runs the rounds of agreement on the survivors of a world.
+type shrinker struct {
+	*World
+	sampled *atomic.Int64 // the size of its last sample of would-be leaders
+}
 
 func (s shrinker) agree(ctx context.Context, port int) (agreed decision, err error) {
 	s.mu.Lock()
@@ -176,19 +184,24 @@ func (s shrinker) lead(ctx context.Context, port int) (decision, error) {
 	return agreed, nil
 }
 
-// sendToEach sends a frame to ranks in the background, over no more new connections at a time than the budget allows.
+// sendToEach sends a frame to ranks in the background.
 func (s shrinker) sendToEach(ranks []int, kind wire.FrameKind, body []byte) (sent *sync.WaitGroup) {
+	return s.dialEach(ranks, func(rank int) { s.send(rank, kind, body) })
+}
+
+// dialEach calls dial for ranks in the background, for no more at a time than the budget of connections allows.
+func (s shrinker) dialEach(ranks []int, dial func(rank int)) (done *sync.WaitGroup) {
 	var next atomic.Int64
-	sent = new(sync.WaitGroup)
+	done = new(sync.WaitGroup)
 	for range min(len(ranks), socket.Budget()) {
-		sent.Go(func() {
+		done.Go(func() {
 			for i := int(next.Add(1)); i <= len(ranks) && s.ctx.Err() == nil; i = int(next.Add(1)) {
-				s.send(ranks[i-1], kind, body)
+				dial(ranks[i-1])
 			}
 		})
 	}
-	s.spawn(sent.Wait)
-	return sent
+	s.spawn(done.Wait)
+	return done
 }
 
 // send sends a frame to rank. Where no edge leads there it makes a temporary one, and keeps it until an invitation is accepted.
@@ -247,10 +260,30 @@ func (s shrinker) watchLeader(ctx context.Context, leader int) {
 			return
 		}
 		if err := s.probe(ctx, leader); err != nil && ctx.Err() == nil {
+			if !errors.Is(err, syscall.ECONNREFUSED) {
+				s.probeSample(leader)
+			}
 			s.suspect(leader, err)
 		}
 		sleep(ctx, max(leaderProbePause, time.Duration(s.Size())*time.Millisecond))
 	}
+}
+
+// probeSample probes some of the ranks that could lead after a silent one. More may be
+// silent, with no neighbour left to tell, and would each cost the peer timeout in
+// turn. Followers pick at random, so together they cover many and swamp none.
+func (s shrinker) probeSample(leader int) {
+	s.mu.Lock()
+	ranks := slices.DeleteFunc(s.leftLocked(leader+1), func(rank int) bool { return rank >= s.Rank() })
+	s.mu.Unlock()
+	rand.Shuffle(len(ranks), func(i, j int) { ranks[i], ranks[j] = ranks[j], ranks[i] })
+	size := min(max(s.sampled.Load(), 1)*sampleGrowth, int64(len(ranks)))
+	s.sampled.Store(size)
+	s.dialEach(ranks[:size], func(rank int) {
+		if err := s.probe(s.ctx, rank); err != nil && s.ctx.Err() == nil {
+			s.suspect(rank, err)
+		}
+	})
 }
 
 func (s shrinker) gaveUp(cause error, awaited []int, detail string) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/clusterenv/sdk/internal/control"
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/sys/cpus"
 	"github.com/clusterenv/sdk/internal/transport"
 )
 
@@ -29,7 +30,7 @@ type monitor struct {
 	takesTurns bool // on its CPUs with a few other ranks, all of which share its memory
 	longWait   time.Duration
 	graceEnd   time.Time
-	yieldAgain time.Duration // since epoch
+	yields     cpus.YieldRecord
 	poller     transport.Poller
 
 	waitedFor []atomic.Int64 // nanoseconds, by rank

@@ -20,10 +20,6 @@ const (
 	// busyTime is when a rank stops yielding and sleeps. A wake-up costs tens
 	// of microseconds, which is little beside this (heap, crowded).
 	busyTime = 250 * time.Microsecond
-	// A yield that takes longer than costlyYield stops yielding for yieldPenalty
-	// times as long, which bounds what busy neighbours can take that way.
-	costlyYield  = 700 * time.Microsecond
-	yieldPenalty = 20
 	// maxYielders is the most ranks to a CPU for which yielding beats sleeping.
 	maxYielders = 8
 	// sleepTime is how soon a sleeping rank notices a fault or the end of its context.
@@ -82,17 +78,13 @@ func (m *monitor) spin(w *wait) bool {
 	return true
 }
 
-// yield gives the CPU to another thread, unless that has lately been costly. A
-// rank hands it back in microseconds, but a thread that is busy with other work
-// keeps it for a whole time slice, whereas it would give way to a sleeper that wakes.
+// yield gives the CPU to another thread, unless it is better to sleep.
 func (m *monitor) yield(w *wait, now time.Duration) bool {
-	if now < m.yieldAgain || m.ranksPerCPU > maxYielders {
+	if !m.yields.Pays(now) || m.ranksPerCPU > maxYielders {
 		return false
 	}
 	cpus.Yield()
-	if lost := m.tick(w) - now; lost > costlyYield {
-		m.yieldAgain = now + lost + min(yieldPenalty*lost, time.Second)
-	}
+	m.yields.Add(now, m.tick(w))
 	return true
 }
 

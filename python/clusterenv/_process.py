@@ -35,7 +35,7 @@ def apply(variables: dict[str, str], preload: list[dict[str, str]]) -> None:
     for library in preload:
         try:
             _preload(library["file"], base64.b64decode(library["alias"]))
-        except OSError as error:
+        except (OSError, AttributeError) as error:  # a C library before 2.27 lacks memfd_create
             raise Error(f"{error}; {_USE_EXEC}") from error
     os.environ.update(changed)
     if changed.get("OMP_NUM_THREADS", "").isdigit():

@@ -83,6 +83,15 @@ func TestHostIsLostInALargerWorld(t *testing.T) {
 	}
 }
 
+// One after another, the silent ranks that are no neighbours would take longer than Shrink has.
+func TestLongLoneSurvivorLearnsThatItIsAMinority(t *testing.T) {
+	lab.Long(t)
+	j := joined(t, strings.Repeat("a", 64), peerTimeoutVar, "CLUSTERENV_TIMEOUT=30s")
+	j[:63].signal(syscall.SIGSTOP)
+	j[63:].tell("sum", 1).fail(hang, "lost")
+	j[63:].tell("shrink").fail(hang, "minority")
+}
+
 func TestRankFreezes(t *testing.T) {
 	everywhere(t, func(t *testing.T, layout string, count int) {
 		t.Parallel()

@@ -25,7 +25,6 @@ func pages(root string) []string {
 	return append(top, docs...)
 }
 
-// A struct's fields are left to its documentation.
 func TestManualShowsEveryExportedName(t *testing.T) {
 	root := lab.Checkout(t)
 	shown := map[string]bool{}
@@ -34,7 +33,7 @@ func TestManualShowsEveryExportedName(t *testing.T) {
 			shown[word] = true
 		}
 	}
-	declared := regexp.MustCompile(`(?m)^(\S+): (?:func|type|const|var) (?:\(.*?\) )?(\w+)`)
+	declared := regexp.MustCompile(`(?m)^(\S+): (?:func|type|const|var|field) (?:\(.*?\) |\w+\.)?(\w+)`)
 	for _, match := range declared.FindAllStringSubmatch(read(t, filepath.Join(root, "api.txt")), -1) {
 		if name := match[2]; !shown[name] && name != "Error" && name != "Unwrap" && name != "String" {
 			shown[name] = true

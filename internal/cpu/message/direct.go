@@ -1,15 +1,42 @@
 package message
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // A message that its receiver already waits for is read straight into that
 // receiver's memory, and never enters the inbox. Whoever finds its header stays with
 // it to the end, so no other goroutine is left holding memory that is the caller's.
 
-// takes reports whether q, which is polling r, may have the message that has h. Only
-// whoever reads r queues that sender's messages, so with an empty queue none is overtaken.
-func (q *request) takes(r *reader, h *header) bool {
-	return !q.answered && q.matches(r.rank, h.tag) && q.typ == h.typ && r.e.inbox.length.Load() == 0
+// A pause on a socket shorter than patience, such as a round trip, does not make a
+// receiver give up reading into its buffer. It looks at its context every pollTime.
+const (
+	patience = 50 * time.Millisecond
+	pollTime = time.Millisecond
+)
+
+// readDirectly reads the message that has h for a request that waits already, if there is
+// one: polling or, if that is nil, a sleeper. With a full inbox it could not leave off halfway.
+func (r *reader) readDirectly(polling *request, h *header) bool {
+	in := &r.e.inbox
+	if in.full.Load() {
+		return false
+	}
+	if q := polling; q != nil {
+		// Only whoever reads r queues that sender's messages, so with an empty queue none is overtaken.
+		if q.answered || !q.matches(r.rank, h.tag) || q.typ != h.typ || in.length.Load() != 0 {
+			return false
+		}
+		r.readInto(q, h)
+		return true
+	}
+	q := in.claim(r.rank, h)
+	if q != nil {
+		r.readInto(q, h)
+		close(q.done)
+	}
+	return q != nil
 }
 
 // room returns the memory for a message: buffer, if that is long enough.
@@ -38,12 +65,10 @@ func (in *inbox) claim(rank int, h *header) *request {
 // data stops coming, or q's context ends, the message goes on through the inbox.
 func (r *reader) readInto(q *request, h *header) {
 	data := room(q.buffer, h.length)
-	for spin := r.e.spinner(); r.err == nil; {
+	for spin, paused := r.e.spinner(), time.Duration(0); r.err == nil && r.e.check(q.ctx) == nil; {
 		if r.received < h.length {
 			if n := r.fetch(data[r.received:]); n > 0 {
-				if r.received, spin = r.received+n, r.e.spinner(); r.e.check(q.ctx) != nil {
-					break
-				}
+				r.received, spin, paused = r.received+n, r.e.spinner(), 0
 				continue
 			}
 		} else if r.fetch(r.trailer[:]) == 1 {
@@ -52,9 +77,13 @@ func (r *reader) readInto(q *request, h *header) {
 			}
 			return
 		}
-		if !spin.again() {
+		if spin.again() {
+			continue
+		}
+		if paused += pollTime; r.ring != nil || !q.holds(data) || paused > patience {
 			break
 		}
+		r.socket.poll(pollTime)
 	}
 	r.message = &entry{header: *h, sender: r.sender, data: data}
 	if q.holds(data) {

@@ -24,6 +24,7 @@ type inbox struct {
 	arrivals atomic.Uint64 // counts the messages that have been queued
 	length   atomic.Int32  // of queued
 	sleepers atomic.Int32  // len(sleeping)
+	full     atomic.Bool   // unread has reached maxUnread
 
 	mu                        sync.Mutex
 	unread                    int // the cost of what is arriving and queued
@@ -87,7 +88,7 @@ func (in *inbox) announce(m *entry) bool {
 
 // hasRoomFor is also true of a message that a receiver waits for, unless another is on its way to that one.
 func (in *inbox) hasRoomFor(m *entry) bool {
-	return in.unread < maxUnread || m.sender.unread+m.cost() <= senderAllowance ||
+	return !in.full.Load() || m.sender.unread+m.cost() <= senderAllowance ||
 		slices.ContainsFunc(in.sleeping, func(r *request) bool { return r.matches(m.sender.rank, m.tag) && in.arriving.find(inInbox, r) == nil })
 }
 
@@ -100,12 +101,14 @@ func (in *inbox) admitAnyway(m *entry) {
 
 func (in *inbox) admit(m *entry) {
 	in.unread += m.cost()
+	in.full.Store(in.unread >= maxUnread)
 	m.sender.unread += m.cost()
 	in.arriving.push(inInbox, m)
 }
 
 func (in *inbox) release(m *entry) {
 	in.unread -= m.cost()
+	in.full.Store(in.unread >= maxUnread)
 	m.sender.unread -= m.cost()
 }
 

@@ -163,13 +163,7 @@ func (r *reader) begin(polling *request) {
 		r.fail(wire.ErrMalformed)
 		return
 	}
-	if polling != nil && polling.takes(r, &h) {
-		r.readInto(polling, &h)
-		return
-	}
-	if q := r.e.inbox.claim(r.rank, &h); q != nil {
-		r.readInto(q, &h)
-		close(q.done)
+	if r.readDirectly(polling, &h) {
 		return
 	}
 	m := &entry{header: h, sender: r.sender}

@@ -47,9 +47,10 @@ func (e *Endpoint) spin(q *request) {
 				return
 			}
 		}
-		if moved && partial && e.check(q.ctx) == nil {
+		if moved && partial {
 			spin = e.spinner()
-		} else if moved && partial || !spin.again() {
+		}
+		if e.check(q.ctx) != nil || !spin.again() {
 			return
 		}
 	}

@@ -51,7 +51,12 @@ func (s *socket) awaitDoorbell() error {
 
 // awaitData returns when a read would not have to wait, or after interrupt.
 func (s *socket) awaitData() error {
-	return s.unlessInterrupted(s.raw.Read(func(fd uintptr) bool { return ready(fd, unix.POLLIN) }))
+	return s.unlessInterrupted(s.raw.Read(func(fd uintptr) bool { return ready(fd, unix.POLLIN, 0) }))
+}
+
+// poll is awaitData for a goroutine other than the socket's own, and waits no longer than limit.
+func (s *socket) poll(limit time.Duration) {
+	_ = s.raw.Control(func(fd uintptr) { ready(fd, unix.POLLIN, limit) })
 }
 
 // interrupt ends the present or the next wait to read.
@@ -67,7 +72,7 @@ func (s *socket) unlessInterrupted(err error) error {
 // awaitSpace returns when a write would not have to wait, or after limit.
 func (s *socket) awaitSpace(limit time.Duration) {
 	_ = s.conn.SetWriteDeadline(time.Now().Add(limit))
-	_ = s.raw.Write(func(fd uintptr) bool { return ready(fd, unix.POLLOUT) })
+	_ = s.raw.Write(func(fd uintptr) bool { return ready(fd, unix.POLLOUT, 0) })
 }
 
 // stalled reports whether the network has failed to reach the other end for longer than limit.
@@ -76,7 +81,7 @@ func (s *socket) stalled(limit time.Duration) (stalled bool) {
 	return stalled
 }
 
-func ready(fd uintptr, events int16) bool {
-	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, 0)
+func ready(fd uintptr, events int16, limit time.Duration) bool {
+	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, int(limit.Milliseconds()))
 	return n != 0
 }

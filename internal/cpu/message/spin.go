@@ -2,7 +2,6 @@ package message
 
 import (
 	"runtime"
-	"sync/atomic"
 	"time"
 
 	"github.com/clusterenv/sdk/internal/cpu/reduce"
@@ -14,9 +13,6 @@ const (
 	spinTime = 30 * time.Microsecond
 	// yieldTime is when a wait turns to sleep. A wake-up costs a fraction of it.
 	yieldTime = 150 * time.Microsecond
-	// A yield that takes longer than costlyYield stops yielding for yieldPenalty times as long.
-	costlyYield  = 700 * time.Microsecond
-	yieldPenalty = 20
 	// triesPerClock keeps the clock out of the shortest waits.
 	triesPerClock = 16
 )
@@ -51,20 +47,15 @@ func (s *spinner) again() bool {
 	return true
 }
 
-// yieldAgain is when, since epoch, this process may next yield.
-var yieldAgain atomic.Int64
+var yields cpus.YieldRecord
 
-// yield lets the other end run, be it a goroutine or a process, and reports false
-// if that has lately been costly. Work that is no part of the exchange keeps the CPU
-// for a whole time slice, whereas it would give way to a sleeper that wakes.
+// yield lets the other end run, be it a goroutine or a process, unless it is better to sleep.
 func yield(now time.Duration) bool {
-	if int64(now) < yieldAgain.Load() {
+	if !yields.Pays(now) {
 		return false
 	}
 	runtime.Gosched()
 	cpus.Yield()
-	if lost := time.Since(epoch) - now; lost > costlyYield {
-		yieldAgain.Store(int64(now + min(yieldPenalty*lost, time.Second)))
-	}
+	yields.Add(now, time.Since(epoch))
 	return true
 }

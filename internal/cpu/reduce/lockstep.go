@@ -1,9 +1,5 @@
 package reduce
 
-import "unsafe"
-
-const lineBytes = 64
-
 // A Loop is one reduction or, with no Reducer, a copy of its only source.
 type Loop struct {
 	Dst     []byte
@@ -20,8 +16,7 @@ func (l *Loop) Run() {
 		CopyStream(l.Dst, l.Srcs[0])
 	case l.Reducer == nil:
 		Copy(l.Dst, l.Srcs[0])
-	// Streaming treats an unaligned start apart, which could give the ranks different NaNs.
-	case l.Stream && toNextLine(l.Dst) == 0:
+	case l.Stream:
 		l.Reducer.ReduceStream(l.Dst, l.Srcs, l.Divisor)
 	default:
 		l.Reducer.Reduce(l.Dst, l.Srcs, l.Divisor)
@@ -38,9 +33,4 @@ func RunInLockstep(loops []Loop, stride int) {
 			loops[i].Run()
 		}
 	}
-}
-
-// toNextLine returns the bytes from the start of b to the boundary of a cache line.
-func toNextLine(b []byte) int {
-	return int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % lineBytes)
 }

@@ -46,7 +46,7 @@ func (r *Reducer) Reduce(dst []byte, srcs [][]byte, divisor int) {
 }
 
 // ReduceStream is [Reducer.Reduce] with stores that bypass the cache, for a
-// result too large to stay in it. They are fenced before it returns.
+// result too large to stay in it that begins a cache line. They are fenced before it returns.
 func (r *Reducer) ReduceStream(dst []byte, srcs [][]byte, divisor int) {
 	r.reduceStream(dst, srcs, divisor)
 }

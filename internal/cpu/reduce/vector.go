@@ -8,6 +8,8 @@ import (
 )
 
 const (
+	lineBytes = 64
+
 	// pieceBytes bounds one assembly call, which cannot be preempted. Between
 	// pieces comes the prologue of a Go function, which can.
 	pieceBytes = 256 << 10

@@ -46,15 +46,18 @@ func (r *Reducer) reduce(dst []byte, srcs [][]byte, divisor int) {
 func float32At(b []byte, offset int) *float32 { return (*float32)(unsafe.Pointer(&b[offset])) }
 
 func (r *Reducer) reduceStream(dst []byte, srcs [][]byte, divisor int) {
-	// Streaming stores must be aligned, and no element may straddle the boundary.
-	head := toNextLine(dst)
-	if head >= len(dst) || head&(r.typ.Size()-1) != 0 {
+	// Streaming stores must be aligned, and to treat a start apart could give the ranks different NaNs.
+	if toNextLine(dst) != 0 {
 		r.reduce(dst, srcs, divisor)
 		return
 	}
-	r.reduceFrom(dst[:head], srcs, 0, divisor, false)
-	r.reduceFrom(dst, srcs, head, divisor, true)
+	r.reduceFrom(dst, srcs, 0, divisor, true)
 	fence()
+}
+
+// toNextLine returns the bytes from the start of b to the boundary of a cache line.
+func toNextLine(b []byte) int {
+	return int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % lineBytes)
 }
 
 func copyCached(dst, src []byte) {
@@ -102,7 +105,7 @@ func interleave(loops []Loop, stride int) bool {
 		}
 		longest = max(longest, len(loops[i].Dst))
 	}
-	if len(loops) < 2 || longest <= stride || !useVectors {
+	if !useVectors {
 		return false
 	}
 	for from := 0; from < longest; from += stride {
