@@ -9,10 +9,11 @@ import (
 )
 
 const (
-	// spinTime covers a round trip, within a host or over a fast network (bench pingpong).
-	spinTime = 30 * time.Microsecond
+	// spinTime covers a round trip over a fast network. A yield before the answer
+	// wakes the stream's goroutine, which costs a fifth more (exchange-tcp).
+	spinTime = 100 * time.Microsecond
 	// yieldTime is when a wait turns to sleep. A wake-up costs a fraction of it.
-	yieldTime = 150 * time.Microsecond
+	yieldTime = 300 * time.Microsecond
 	// triesPerClock keeps the clock out of the shortest waits.
 	triesPerClock = 16
 )
