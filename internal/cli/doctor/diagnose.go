@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -11,8 +10,6 @@ import (
 )
 
 const (
-	// spareFiles is what a program needs besides a connection to every other rank.
-	spareFiles = 64
 	// lowSharedMemory lies above Docker's default of 64 MiB, which NCCL outgrows.
 	lowSharedMemory = 256 << 20
 
@@ -67,10 +64,6 @@ func (r *Report) diagnoseInterfaces() {
 }
 
 func (r *Report) diagnoseLimits() {
-	needed := int64(r.WorldSize + spareFiles)
-	r.find(sectionLimits, r.ranksWhere(func(h Host) bool { return h.Limits.OpenFiles < needed }), newProblem(Warning,
-		fmt.Sprintf("raise it to at least %d, with ulimit -n or the launcher's own setting", needed),
-		"the limit on open files is too low for all-to-all, which connects every pair of ranks"))
 	if r.Tuning.GPU != "" {
 		r.find(sectionLimits, r.ranksWhere(func(h Host) bool { return len(h.Ranks) > 1 && h.Limits.SharedMemory < lowSharedMemory }),
 			newProblem(Warning, "use Docker's --shm-size=1g, or in Kubernetes mount an emptyDir of medium Memory there",

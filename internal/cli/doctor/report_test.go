@@ -229,7 +229,6 @@ func TestFindings(t *testing.T) {
 		{"no shared memory", func(j *job) { j.outcomes[2].Link.Kind = LocalTCP }, Warning, "cannot share memory", "[2 3]", ""},
 		{"MTU", func(j *job) { j.onHost(0, func(f *facts) { f.Interface.MTU = 1500 }) }, Warning, "1500 on gpu000", "[0 1]", "gpu000"},
 		{"interface speed", func(j *job) { j.facts[4].Interface.Mbps = 1000 }, Warning, "1000 on gpu002", "[4 5]", "gpu002"},
-		{"open files", func(j *job) { j.facts[5].Limits.OpenFiles = 64 }, Warning, "open files", "[4 5]", ""},
 		{"/dev/shm", func(j *job) { j.facts[2].Limits.SharedMemory = 64 << 20 }, Warning, "/dev/shm", "[2 3]", ""},
 		{"one core", func(j *job) { j.onHost(1, func(f *facts) { f.CPUs.Allowed = []byte{4} }) }, Note, "outnumber", "[2 3]", ""},
 		{"one quota", func(j *job) { j.onHost(2, func(f *facts) { f.CPUs.Quota = 1 }) }, Note, "outnumber", "[4 5]", ""},
@@ -306,6 +305,14 @@ func TestNoFalseFindings(t *testing.T) {
 		if r := j.report(); len(r.Findings) > 0 || len(r.Hosts) != 3 {
 			t.Errorf("%s: %d hosts, and findings %v", name, len(r.Hosts), r.Findings)
 		}
+	}
+}
+
+func TestRanksMayOutnumberOpenFiles(t *testing.T) {
+	j := healthyJob(256, 8)
+	j.strict, j.facts[0].Limits.OpenFiles = true, 2000
+	if r := j.report(); !r.OK {
+		t.Errorf("the findings are %+v", r.Findings)
 	}
 }
 
