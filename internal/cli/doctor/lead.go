@@ -40,7 +40,7 @@ func (e *examiner) lead(ctx context.Context, leader *agent.Leader) error {
 
 	e.Progress("testing the network")
 	tester := newTester(leader, r, members)
-	result := network.Examine(tests, len(r.Hosts), tester, network.Options{MinRate: e.MinBandwidth, Parallel: agent.Parallel()})
+	result := network.Examine(tests, len(r.Hosts), tester, network.Options{MinRate: e.MinBandwidth})
 	r.addNetwork(result, e.MinBandwidth, func(host int) bool { return leader.Lost(tester.first[host]) })
 	if engineCanRun(result) {
 		tester.tryListeners(tests, r, sectionNCCL)
@@ -116,6 +116,8 @@ func newTester(leader *agent.Leader, r *Report, members []agent.Member) tester {
 	return t
 }
 
+func (tester) Round(n int, test func(i int)) { agent.Each(n, test) }
+
 func (t tester) Paths(ctx context.Context, from int, to []int) []network.State {
 	targets := make([]agent.Member, len(to))
 	for i, host := range to {
@@ -152,6 +154,6 @@ func (t tester) tryListeners(ctx context.Context, r *Report, framework string) {
 		t.first[host] = t.first[host].At(l.Addr)
 	}
 	if odd != nil {
-		r.addListenerFaults(*odd, network.Examine(ctx, len(r.Hosts), t, network.Options{Parallel: agent.Parallel(), PathsOnly: true}))
+		r.addListenerFaults(*odd, network.Examine(ctx, len(r.Hosts), t, network.Options{PathsOnly: true}))
 	}
 }

@@ -68,6 +68,12 @@ func (j *job) onHost(host int, change func(*facts)) {
 	}
 }
 
+func (j *job) Round(n int, test func(i int)) {
+	for i := range n {
+		test(i)
+	}
+}
+
 func (j *job) Paths(_ context.Context, _ int, to []int) []network.State {
 	return make([]network.State, len(to))
 }

@@ -9,28 +9,17 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/clusterenv/sdk/internal/cli/doctor/network"
+	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/control/wire"
 )
 
 const (
 	checkInPoll = 5 * time.Millisecond
 	remindEvery = 10 * time.Second
-	mostAtOnce  = 4096
 	directly    = -1
 )
-
-// Parallel returns how many connections a rank may open at once. It leaves
-// most of its descriptors for those that others open to it.
-func Parallel() int {
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
-		return 1
-	}
-	return int(min(max(limit.Cur/4, 1), mostAtOnce))
-}
 
 // A Leader makes requests of the other ranks. It may be used concurrently.
 type Leader struct {
@@ -224,7 +213,7 @@ func (l *Leader) Lost(m Member) bool {
 // Each calls f for each of n indexes, as many at once as the descriptors allow.
 func Each(n int, f func(i int)) {
 	var calls errgroup.Group
-	calls.SetLimit(Parallel())
+	calls.SetLimit(socket.Budget())
 	for i := range n {
 		calls.Go(func() error { f(i); return nil })
 	}
@@ -243,7 +232,7 @@ func (l *Leader) Paths(ctx context.Context, from Member, to []Member) []network.
 	for i, m := range to {
 		brief[i] = Member{Rank: m.Rank, Port: m.Port, Offered: m.dataAddrs()}
 	}
-	batches := time.Duration(1 + len(to)/Parallel())
+	batches := time.Duration(1 + len(to)/socket.Budget())
 	r, ok := l.ask(ctx, from, request{Op: opPaths, Members: brief, Wait: (batches*pathSteps + 1) * l.Timeout})
 	if !ok || len(r.Paths) != len(to) {
 		return nil

@@ -6,15 +6,13 @@
 // again with a partner known to be good. The number of rounds is fixed.
 package network
 
-import (
-	"context"
-
-	"golang.org/x/sync/errgroup"
-)
+import "context"
 
 // A Tester runs tests between hosts, which are numbered in the order of the
-// engine's ring. Its methods are called concurrently.
+// engine's ring. Paths and Speed are called only within a Round.
 type Tester interface {
+	// Round calls test for each of n indexes, in parallel if it can, and waits for them.
+	Round(n int, test func(i int))
 	// Paths returns the state of the path to each host of to, or nil if from did not answer.
 	Paths(ctx context.Context, from int, to []int) []State
 	// Speed measures one direction, for longer if thorough. It returns false if from did not answer.
@@ -67,8 +65,8 @@ type Result struct {
 	// Everywhere is set, in place of Faults, if no path among three or more hosts works.
 	Everywhere State
 	Links      []Link
-	// Paths counts the pairs of hosts that were tried, and Rounds the steps that it all took.
-	Paths, Rounds int
+	// Paths counts the pairs of hosts that were tried.
+	Paths int
 	// Usual is the speed against which hosts are held.
 	Usual float64
 }
@@ -77,8 +75,6 @@ type Result struct {
 type Options struct {
 	// MinRate is the speed below which a link is a fault whatever the others reach.
 	MinRate float64
-	// Parallel is the most tests that may run at once.
-	Parallel int
 	// PathsOnly leaves the speeds out.
 	PathsOnly bool
 }
@@ -111,14 +107,7 @@ func Examine(ctx context.Context, hosts int, tester Tester, opts Options) Result
 
 // round runs n tests in parallel, unless ctx has ended.
 func (e *examination) round(ctx context.Context, n int, test func(i int)) {
-	if n == 0 || ctx.Err() != nil {
-		return
+	if n > 0 && ctx.Err() == nil {
+		e.tester.Round(n, test)
 	}
-	e.Rounds++
-	var tests errgroup.Group
-	tests.SetLimit(max(e.Parallel, 1))
-	for i := range n {
-		tests.Go(func() error { test(i); return nil })
-	}
-	_ = tests.Wait()
 }

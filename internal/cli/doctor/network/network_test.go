@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -27,13 +26,18 @@ type cluster struct {
 	busy      bool // CPUs hold transfers back at random, and a first try may time out
 	minRate   float64
 
-	mu    sync.Mutex
-	tried map[pair]bool
+	rounds int
+	tried  map[pair]bool
+}
+
+func (c *cluster) Round(n int, test func(i int)) {
+	c.rounds++
+	for i := range n {
+		test(i)
+	}
 }
 
 func (c *cluster) Paths(_ context.Context, from int, to []int) []State {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	states := make([]State, len(to))
 	for i, host := range to {
 		p := pairOf(from, host)
@@ -55,7 +59,7 @@ func (c *cluster) Speed(_ context.Context, from, to int, _ bool) (Speed, bool) {
 
 func (c *cluster) examine() (Result, string) {
 	c.tried = map[pair]bool{}
-	r := Examine(context.Background(), c.hosts, c, Options{MinRate: c.minRate, Parallel: 8})
+	r := Examine(context.Background(), c.hosts, c, Options{MinRate: c.minRate})
 	var faults []string
 	for _, f := range r.Faults {
 		faults = append(faults, fmt.Sprint(f.State, f.Hosts))
@@ -92,8 +96,8 @@ func TestPlantedFaults(t *testing.T) {
 			"one below minimum":   {&cluster{out: rates{2: 700}, minRate: 800}, "[below minimum[2]]"},
 		} {
 			tc.hosts = hosts
-			if r, got := tc.examine(); got != tc.want || r.Rounds > maxRounds || r.Paths != hosts*(hosts-1)/2 {
-				t.Errorf("%s among %d: got %s from %d paths in %d rounds, want %s", name, hosts, got, r.Paths, r.Rounds, tc.want)
+			if r, got := tc.examine(); got != tc.want || tc.rounds > maxRounds || r.Paths != hosts*(hosts-1)/2 {
+				t.Errorf("%s among %d: got %s from %d paths in %d rounds, want %s", name, hosts, got, r.Paths, tc.rounds, tc.want)
 			}
 		}
 	}
@@ -121,8 +125,8 @@ func TestExactlyTheSlowHostsAreNamed(t *testing.T) {
 			c.out[host], want = rapid.Float64Range(1, 499).Draw(t, "rate"), append(want, fmt.Sprintf("slow[%d]", host))
 		}
 		slices.Sort(want)
-		if r, got := c.examine(); got != fmt.Sprint(want) || r.Rounds > maxRounds {
-			t.Fatalf("got %s in %d rounds, want %s", got, r.Rounds, want)
+		if _, got := c.examine(); got != fmt.Sprint(want) || c.rounds > maxRounds {
+			t.Fatalf("got %s in %d rounds, want %s", got, c.rounds, want)
 		}
 	})
 }
