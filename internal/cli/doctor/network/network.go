@@ -75,7 +75,7 @@ type Result struct {
 type Options struct {
 	// MinRate is the speed below which a link is a fault whatever the others reach.
 	MinRate float64
-	// PathsOnly leaves the speeds out.
+	// PathsOnly is for a network besides the engine's. It leaves the speeds out, and in a large job most paths.
 	PathsOnly bool
 }
 

@@ -27,6 +27,7 @@ type cluster struct {
 	minRate   float64
 
 	rounds int
+	peers  int // the paths tried from or to host 0
 	tried  map[pair]bool
 }
 
@@ -41,6 +42,9 @@ func (c *cluster) Paths(_ context.Context, from int, to []int) []State {
 	states := make([]State, len(to))
 	for i, host := range to {
 		p := pairOf(from, host)
+		if p[0] == 0 {
+			c.peers++
+		}
 		states[i] = cmp.Or(c.hostState[from], c.hostState[host], c.pathState[p])
 		if c.busy && !c.tried[p] && rand.N(50) == 0 {
 			c.tried[p], states[i] = true, Unreachable
@@ -96,7 +100,7 @@ func TestPlantedFaults(t *testing.T) {
 			"one below minimum":   {&cluster{out: rates{2: 700}, minRate: 800}, "[below minimum[2]]"},
 		} {
 			tc.hosts = hosts
-			if r, got := tc.examine(); got != tc.want || tc.rounds > maxRounds || r.Paths != hosts*(hosts-1)/2 {
+			if r, got := tc.examine(); got != tc.want || tc.rounds > maxRounds || r.Paths != min(hosts*(hosts-1)/2, hosts*nearest) {
 				t.Errorf("%s among %d: got %s from %d paths in %d rounds, want %s", name, hosts, got, r.Paths, tc.rounds, tc.want)
 			}
 		}
@@ -152,7 +156,29 @@ func TestFirstRoundsCoverTheRing(t *testing.T) {
 }
 
 func TestLargeJobsTryABoundedNumberOfPaths(t *testing.T) {
-	if to := targets(99_999, 100_000); len(to) != nearest+7 || to[0] != 0 || to[len(to)-1] != 32767 {
+	if to := targets(99_999, 100_000, nearest); len(to) != nearest+7 || to[0] != 0 || to[len(to)-1] != 32767 {
 		t.Errorf("a host tries %d others, from %d to %d", len(to), to[0], to[len(to)-1])
+	}
+}
+
+func TestAllNetworksFitTheTableOfNeighbours(t *testing.T) {
+	for _, hosts := range []int{5, 300, 301, 600, 1000, 2100} {
+		c := &cluster{hosts: hosts}
+		Examine(t.Context(), hosts, c, Options{})
+		for range networks - 1 {
+			if r := Examine(t.Context(), hosts, c, Options{PathsOnly: true}); hosts <= 300 && r.Paths != hosts*(hosts-1)/2 {
+				t.Errorf("among %d, only %d paths are tried", hosts, r.Paths)
+			}
+		}
+		if c.peers > 1000 {
+			t.Errorf("among %d, a host has %d neighbours", hosts, c.peers)
+		}
+	}
+}
+
+func TestFewPathsNameTheHostsThatAreCutOff(t *testing.T) {
+	c := &cluster{hostState: map[int]State{700: Unreachable, 701: Unreachable}}
+	if r := Examine(t.Context(), 1000, c, Options{PathsOnly: true}); fmt.Sprint(r.Faults) != "[{unreachable [700] 0} {unreachable [701] 0}]" {
+		t.Errorf("the faults are %v", r.Faults)
 	}
 }

@@ -7,16 +7,24 @@ import (
 	"slices"
 )
 
-// nearest is how far along the ring a host tries every other. With as many that
-// try it, that fills Linux's default table of 1,024 neighbours.
-const nearest = 500
+// A host tries every other up to some distance along the ring, and as many try it.
+// Each takes an entry in Linux's table of neighbours, which by default has 1,024
+// for all interfaces together.
+const (
+	// networks is how many may be tried in a row: the engine's, NCCL's and Gloo's.
+	networks = 3
+	// nearest is the distance on the engine's network. It leaves room for the other two.
+	nearest = 450
+	// fewNearest is the distance on those, if all their pairs would not fit.
+	fewNearest = 8
+)
 
 // targets returns the hosts that from tries, so that each pair is tried once.
-// Beyond the nearest, it tries those at a power of two, as recursive doubling would.
-func targets(from, hosts int) (to []int) {
+// Beyond the distance near, it tries those at a power of two, as recursive doubling would.
+func targets(from, hosts, near int) (to []int) {
 	for distance := 1; 2*distance <= hosts; distance++ {
 		opposite := 2*distance == hosts
-		if (distance <= nearest || distance&(distance-1) == 0) && (!opposite || from < distance) {
+		if (distance <= near || distance&(distance-1) == 0) && (!opposite || from < distance) {
 			to = append(to, (from+distance)%hosts)
 		}
 	}
@@ -25,9 +33,13 @@ func targets(from, hosts int) (to []int) {
 
 // tryPaths fills broken with the paths that fail twice.
 func (e *examination) tryPaths(ctx context.Context, hosts int) {
+	near := nearest
+	if e.PathsOnly && networks*hosts > 2*nearest {
+		near = fewNearest
+	}
 	due := make([][]int, hosts)
 	for from := range due {
-		due[from] = targets(from, hosts)
+		due[from] = targets(from, hosts, near)
 	}
 	for try := range 2 {
 		states := make([][]State, hosts)
