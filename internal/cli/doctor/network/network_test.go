@@ -23,7 +23,8 @@ type cluster struct {
 	hostState map[int]State
 	pathState map[pair]State
 	pathRate  map[pair]float64
-	busy      bool // CPUs hold transfers back at random, and a first try may time out
+	machine   map[int]int // hosts with the same number above 0 are three times as fast with each other
+	busy      bool        // CPUs hold transfers back at random, and a first try may time out
 	minRate   float64
 
 	rounds int
@@ -55,6 +56,9 @@ func (c *cluster) Paths(_ context.Context, from int, to []int) []State {
 
 func (c *cluster) Speed(_ context.Context, from, to int, _ bool) (Speed, bool) {
 	rate := min(cmp.Or(c.out[from], fullRate), cmp.Or(c.in[to], fullRate), cmp.Or(c.pathRate[pairOf(from, to)], fullRate))
+	if m := c.machine[from]; m > 0 && m == c.machine[to] {
+		rate *= 3
+	}
 	if c.busy {
 		return Speed{Rate: min(rate, fullRate*(0.05+rand.Float64())), Ceiling: rate}, true
 	}
@@ -102,6 +106,30 @@ func TestPlantedFaults(t *testing.T) {
 			tc.hosts = hosts
 			if r, got := tc.examine(); got != tc.want || tc.rounds > maxRounds || r.Paths != min(hosts*(hosts-1)/2, hosts*nearest) {
 				t.Errorf("%s among %d: got %s from %d paths in %d rounds, want %s", name, hosts, got, r.Paths, tc.rounds, tc.want)
+			}
+		}
+	}
+}
+
+func TestAnyTwoHostsMayShareAMachineOrBeSlow(t *testing.T) {
+	for hosts := 5; hosts <= 9; hosts++ {
+		check := func(c *cluster, want string) {
+			t.Helper()
+			c.hosts, c.in = hosts, c.out
+			if _, got := c.examine(); got != want || c.rounds > maxRounds {
+				t.Errorf("among %d with machines %v and rates %v: got %s in %d rounds, want %s", hosts, c.machine, c.out, got, c.rounds, want)
+			}
+		}
+		for b := range hosts {
+			for a := range b {
+				check(&cluster{out: map[int]float64{a: 333, b: 333}}, fmt.Sprintf("[slow[%d] slow[%d]]", a, b))
+				shared := map[int]int{a: 1, b: 1}
+				check(&cluster{machine: shared}, "[]")
+				for slow := range hosts {
+					if shared[slow] == 0 {
+						check(&cluster{machine: shared, out: map[int]float64{slow: 400}}, fmt.Sprintf("[slow[%d]]", slow))
+					}
+				}
 			}
 		}
 	}

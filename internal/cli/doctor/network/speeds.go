@@ -41,12 +41,16 @@ func (e *examination) measure(ctx context.Context) {
 		}
 		e.measurePairs(ctx, pairs, false)
 	}
-	// The usual speed is fixed before the retests, which run with less beside them.
-	e.Usual = e.usualSpeed()
+	// The upper quartile picks the suspects. The median would not do yet: slow hosts
+	// also hold back the good ones that have had no other partner.
+	e.Usual = e.quantile(0.75, func(s Speed) float64 { return s.Rate })
 	tries := map[int]int{}
 	for range retests {
 		e.measurePairs(ctx, e.retestPairs(tries), true)
 	}
+	// A speed that under half of the hosts reach is not usual: those may share a machine.
+	// The retests cannot raise it, since they run with less beside them.
+	e.Usual = min(e.Usual, e.quantile(0.5, func(s Speed) float64 { return s.Ceiling }))
 }
 
 // measurePairs measures one direction of each pair and then the other. Noise
@@ -90,18 +94,17 @@ func (e *examination) hostSpeeds() map[int]Speed {
 	return speeds
 }
 
-// usualSpeed returns the upper quartile. The median would not do: slow hosts
-// also hold back the good ones that have had no other partner yet.
-func (e *examination) usualSpeed() float64 {
+// quantile returns that quantile of one figure of the hosts' speeds, or 0 if none is known.
+func (e *examination) quantile(q float64, figure func(Speed) float64) float64 {
 	var rates []float64
 	for _, speed := range e.hostSpeeds() {
-		rates = append(rates, speed.Rate)
+		rates = append(rates, figure(speed))
 	}
 	if rates == nil {
 		return 0
 	}
 	slices.Sort(rates)
-	return rates[3*len(rates)/4]
+	return rates[int(q*float64(len(rates)))]
 }
 
 func (e *examination) judge(s Speed) State {
