@@ -20,6 +20,7 @@ type absence struct {
 	missing      []int    // they never checked in
 	missingHosts []string // their hosts, as far as those are known
 	lost         []agent.Member
+	unasked      int  // ranks that are not lost, on hosts that do not answer
 	nodes        int  // in the job, or detectors.Unknown
 	answering    int  // hosts, with the leader's own
 	othersAreUp  bool // a host that did not check in has shown that the network reaches it
@@ -32,14 +33,30 @@ type absence struct {
 
 func (a absence) any() bool { return a.missing != nil || a.lost != nil }
 
-func (e *examiner) absentees(ctx context.Context, leader *agent.Leader, members []agent.Member) absence {
+// A hostKey tells hosts apart, as far as the launcher does.
+type hostKey struct {
+	node int
+	name string
+}
+
+func hostKeyOf(m agent.Member) hostKey { return hostKey{m.Node, m.Host} }
+
+// absentees finds the absent among members. Each of tested stands for its host,
+// whose other ranks have not been asked since they gave their facts.
+func (e *examiner) absentees(ctx context.Context, leader *agent.Leader, members, tested []agent.Member) absence {
 	a := absence{missing: leader.Missing(), nodes: e.info.NumNodes, refusal: leader.Refused()}
-	ranksOf, answering := map[int][]agent.Member{}, map[[2]any]bool{}
+	ranksOf, answering, silent := map[int][]agent.Member{}, map[hostKey]bool{}, map[hostKey]bool{}
+	for _, m := range tested {
+		silent[hostKeyOf(m)] = leader.Lost(m)
+	}
 	for _, m := range members {
-		if ranksOf[m.Node] = append(ranksOf[m.Node], m); leader.Lost(m) {
+		switch ranksOf[m.Node] = append(ranksOf[m.Node], m); {
+		case leader.Lost(m):
 			a.lost = append(a.lost, m)
-		} else {
-			answering[[2]any{m.Node, m.Host}] = true
+		case silent[hostKeyOf(m)]:
+			a.unasked++
+		default:
+			answering[hostKeyOf(m)] = true
 		}
 	}
 	if a.answering = len(answering); !a.any() {
@@ -98,7 +115,7 @@ func (r *Report) addAbsent(a absence, self int) {
 		lostRanks, lostHosts[m.Host], r.names[m.Rank] = append(lostRanks, m.Rank), true, m.Host
 	}
 	others := append(slices.Sorted(maps.Keys(lostHosts)), a.missingHosts...)
-	heard := r.WorldSize - len(a.missing) - len(a.lost)
+	heard := r.WorldSize - len(a.missing) - len(a.lost) - a.unasked
 	alone := a.any() && a.answering == 1 && a.nodes != 1 && !a.othersAreUp && a.refusal == nil && !slices.Contains(others, own)
 	find := func(blames bool, ranks []int, hosts []string, p Problem) {
 		r.add(Finding{Section: sectionHosts, Problem: p, Ranks: ranks, Hosts: append([]string{}, hosts...), blames: blames, located: true})
@@ -114,7 +131,7 @@ func (r *Report) addAbsent(a absence, self int) {
 			"%s cannot reach rank 0 at %s: %v", own, a.first.Host, a.first.Err))
 		return
 	case alone && (a.nodes > 2 || a.nodes == detectors.Unknown && r.WorldSize >= 3*heard):
-		find(true, r.ranks, []string{own}, newProblem(Error, cutRemedy+"; or see whether the others started at all",
+		find(true, r.host(self).Ranks, []string{own}, newProblem(Error, cutRemedy+"; or see whether the others started at all",
 			"%s is cut off: it hears from no other host", own))
 		return
 	case alone && a.nodes == 2 && len(others) == 1:
@@ -126,7 +143,7 @@ func (r *Report) addAbsent(a absence, self int) {
 
 	// If most are absent, or this host's network is at fault, the absent are not to blame.
 	blames := 2*heard >= r.WorldSize && a.refusal == nil &&
-		!slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Section == sectionLinks && slices.Equal(f.Hosts, []string{own}) })
+		!slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.severs && slices.Equal(f.Ranks, r.host(self).Ranks) })
 	if a.missing != nil {
 		p := newProblem(Error, startRemedy, "%s did not check in", wire.FormatRanks(a.missing))
 		if a.missingHosts != nil {

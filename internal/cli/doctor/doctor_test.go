@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -28,6 +29,7 @@ type rank struct {
 	planErr error
 	checks  []Check
 	absent  bool
+	stop    func() // ends its Run, and waits for that
 }
 
 // examine runs doctor on that many nodes of ranksEach, all on loopback, and
@@ -37,6 +39,7 @@ func examine(t *testing.T, nodes, ranksEach int, change func(*rank)) *Report {
 	var (
 		running sync.WaitGroup
 		id      = strings.ToLower(rand.Text())
+		start   = make(chan struct{})
 		errs    = map[int]*error{}
 		reports = make(chan *Report, nodes*ranksEach)
 	)
@@ -56,9 +59,17 @@ func examine(t *testing.T, nodes, ranksEach int, change func(*rank)) *Report {
 		if change(r); !r.absent {
 			err := new(error)
 			errs[i] = err
-			running.Go(func() { *err = Run(t.Context(), r.Config) })
+			ctx, cancel := context.WithCancel(t.Context())
+			done := make(chan struct{})
+			r.stop = func() { cancel(); <-done }
+			running.Go(func() {
+				defer close(done)
+				<-start
+				*err = Run(ctx, r.Config)
+			})
 		}
 	}
+	close(start)
 	running.Wait()
 	if len(reports) != 1 {
 		t.Fatalf("got %d reports", len(reports))
@@ -187,6 +198,48 @@ func TestItAlwaysReports(t *testing.T) {
 		})
 	}
 	running.Wait()
+}
+
+// A logWatcher is called with each line of a log.
+type logWatcher func(line string)
+
+func (w logWatcher) Write(line []byte) (int, error) { w(string(line)); return len(line), nil }
+
+func TestRanksThatStopAnswering(t *testing.T) {
+	const beforeFacts, afterFacts, amongSpeeds = "comparing hosts", "testing the network", "measured a link"
+	for name, c := range map[string]struct {
+		nodes int
+		when  string
+		ranks []int
+		bad   string
+	}{
+		"all other hosts, after the facts":  {5, afterFacts, []int{2, 3, 4, 5, 6, 7, 8, 9}, "n0"},
+		"all other hosts, among the speeds": {5, amongSpeeds, []int{2, 3, 4, 5, 6, 7, 8, 9}, "n0"},
+		"most hosts":                        {5, afterFacts, []int{4, 5, 6, 7, 8, 9}, ""},
+		"one rank of the only other host":   {2, beforeFacts, []int{3}, "n1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var all []*rank
+			stop := sync.OnceFunc(func() {
+				for _, i := range c.ranks {
+					all[i].stop()
+				}
+			})
+			watch := func(text string) {
+				if strings.Contains(text, c.when) {
+					stop()
+				}
+			}
+			r := examine(t, c.nodes, 2, func(r *rank) {
+				if all = append(all, r); r.info.Rank == 0 {
+					r.Progress, r.Log = watch, slog.New(slog.NewTextHandler(logWatcher(watch), &slog.HandlerOptions{Level: slog.LevelDebug}))
+				}
+			})
+			if r.OK || strings.Join(r.BadHosts, " ") != c.bad {
+				t.Errorf("the bad hosts are %v, and the findings %+v", r.BadHosts, r.Findings)
+			}
+		})
+	}
 }
 
 func TestSettingsThatStopAFramework(t *testing.T) {

@@ -41,12 +41,13 @@ func (e *examiner) lead(ctx context.Context, leader *agent.Leader) error {
 	e.Progress("testing the network")
 	tester := newTester(leader, r, members)
 	result := network.Examine(tests, len(r.Hosts), tester, network.Options{MinRate: e.MinBandwidth})
+	tester.findLost(tests)
 	r.addNetwork(result, e.MinBandwidth, func(host int) bool { return leader.Lost(tester.first[host]) })
 	if engineCanRun(result) {
 		tester.tryListeners(tests, r, sectionNCCL)
 		tester.tryListeners(tests, r, sectionGloo)
 	}
-	absent := e.absentees(tests, leader, members)
+	absent := e.absentees(tests, leader, members, tester.first)
 	r.addAbsent(absent, e.info.Rank)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -136,6 +137,14 @@ func (t tester) Speed(ctx context.Context, from, to int, thorough bool) (network
 	}
 	// Every pair has as many streams, or their speeds could not be compared.
 	return t.leader.Speed(ctx, t.first[from], t.first[to], min(slices.Min(t.ranks), mostStreams), duration)
+}
+
+// findLost pings every host if one is lost. The tests leave out the partner of a
+// lost host, so they do not show whether this one is cut off from all.
+func (t tester) findLost(ctx context.Context) {
+	if slices.ContainsFunc(t.first, t.leader.Lost) {
+		agent.Each(len(t.first), func(i int) { t.leader.Ping(ctx, t.first[i]) })
+	}
 }
 
 // tryListeners tries the paths again, to the addresses at which a framework would

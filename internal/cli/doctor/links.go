@@ -94,7 +94,7 @@ func (r *Report) addNetwork(result network.Result, minRate float64, lost func(ho
 			}
 		}
 		p.Text = subject + " " + p.Text
-		r.add(Finding{Section: sectionLinks, Problem: p, Ranks: ranks, blames: true, located: true})
+		r.add(Finding{Section: sectionLinks, Problem: p, Ranks: ranks, blames: true, severs: fault.Rate < leastEngineRate, located: true})
 	}
 }
 

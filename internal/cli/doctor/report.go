@@ -112,6 +112,7 @@ type Finding struct {
 	Hosts []string `json:"hosts"`
 
 	blames  bool // to leave its hosts out would end the problem
+	severs  bool // it is a link or path that carries next to nothing
 	located bool // Text says where, so the ranks need not be shown
 }
 

@@ -359,6 +359,21 @@ func TestWhoIsBlamedForAbsence(t *testing.T) {
 	}
 }
 
+func TestTheAbsentAreNotBlamedForTheLeadersLink(t *testing.T) {
+	for want, fault := range map[string]network.Fault{
+		"gpu000":        {State: network.Unreachable, Hosts: []int{0}},
+		"gpu000 gpu004": {State: network.Slow, Hosts: []int{0}, Rate: 110e6},
+		"gpu001 gpu004": {State: network.Unreachable, Hosts: []int{1}},
+	} {
+		r := healthyJob(5, 2).unconcluded()
+		r.addNetwork(network.Result{Faults: []network.Fault{fault}}, 0, func(int) bool { return false })
+		r.addAbsent(absence{lost: []agent.Member{{Rank: 8, Host: "gpu004"}}, unasked: 1, nodes: 5, answering: 4}, 0)
+		if r.conclude(false, secret.NewRedactor(nil)); strings.Join(r.BadHosts, " ") != want {
+			t.Errorf("with %v the bad hosts are %v, want %s", fault, r.BadHosts, want)
+		}
+	}
+}
+
 func TestParseRate(t *testing.T) {
 	for text, want := range map[string]float64{
 		"500MB/s": 500e6, "100Gbit/s": 12.5e9, " 1.5 GB/s": 1.5e9, "25Gbps": 25e9 / 8, "80Mb/s": 10e6, "2GiB/s": 2 << 30,

@@ -49,7 +49,7 @@ func (l *Leader) RankZeroAnswers(ctx context.Context) bool {
 	if members[0].Rank != 0 {
 		return false
 	}
-	_, answered := l.ask(ctx, members[0], request{Op: opPing, Wait: l.Timeout})
+	answered := l.Ping(ctx, members[0])
 	if answered {
 		l.hear()
 		l.Resign()
@@ -218,6 +218,12 @@ func Each(n int, f func(i int)) {
 		calls.Go(func() error { f(i); return nil })
 	}
 	_ = calls.Wait()
+}
+
+// Ping reports whether m answers.
+func (l *Leader) Ping(ctx context.Context, m Member) bool {
+	_, answered := l.ask(ctx, m, request{Op: opPing, Wait: l.Timeout})
+	return answered
 }
 
 // FactsOf decodes m's facts into v. wait is how long m may need to collect them.
