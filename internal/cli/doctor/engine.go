@@ -38,7 +38,7 @@ func (e *examiner) leadEngine(ctx context.Context, r *Report) error {
 		return context.Cause(ctx)
 	}
 	if err != nil {
-		r.addEngineFailure(err)
+		r.addEngineFailure(err, e.witness(ctx).judge(err))
 		return e.publish(r)
 	}
 	defer run.comm.Close()
@@ -66,15 +66,17 @@ func (e *examiner) followEngine(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if e.agent.Self().Deputy == 1 && errors.Is(err, collective.ErrLost) && slices.Equal(culprits(err), []int{0}) {
-		members, _ := e.agent.Members()
-		r := e.newReport([]facts{e.factsAt(e.agent.Self().Addr())})
-		for _, m := range members {
-			r.names[m.Rank] = m.Host
+	if e.agent.Self().Deputy == 1 {
+		w := e.witness(ctx)
+		if v := w.judge(err); v.deputyReports {
+			r := e.newReport([]facts{e.factsAt(w.self.Addr())})
+			for _, m := range w.members {
+				r.names[m.Rank] = m.Host
+			}
+			r.addEngineFailure(err, v)
+			r.skip(sectionHosts, "the other hosts, whose results rank 0 had")
+			return e.publish(r)
 		}
-		r.addEngineFailure(err)
-		r.skip(sectionHosts, "the other hosts, whose results rank 0 had")
-		return e.publish(r)
 	}
 	e.awaitReport(ctx)
 	return ErrReportedElsewhere
@@ -177,18 +179,4 @@ func measureLocalLink(ctx context.Context, comm *collective.Comm, nodeRank int) 
 		link.BytesPerSecond = max(link.BytesPerSecond, localBytes/max(time.Since(start), 1).Seconds())
 	}
 	return link, nil
-}
-
-// culprits returns the ranks to which a failure of the engine points.
-func culprits(err error) []int {
-	if path, ok := errors.AsType[*collective.PathError](err); ok {
-		return slices.Sorted(slices.Values([]int{path.Ends[0].JobRank(), path.Ends[1].JobRank()}))
-	}
-	if missing, ok := errors.AsType[*collective.MissingError](err); ok {
-		return missing.JobRanks()
-	}
-	if rank, ok := errors.AsType[*collective.RankError](err); ok && errors.Is(err, collective.ErrLost) {
-		return []int{rank.JobRank()}
-	}
-	return nil
 }

@@ -243,11 +243,14 @@ func (r *Report) addEngine(reductions []Reduction, outcomes []outcome) {
 	}
 }
 
-func (r *Report) addEngineFailure(err error) {
-	ranks := culprits(err)
-	r.add(Finding{Section: sectionAllReduce, Ranks: ranks, blames: 2*len(ranks) <= r.WorldSize, located: true, Problem: newProblem(Error,
+func (r *Report) addEngineFailure(err error, v verdict) {
+	p := newProblem(Error,
 		"see what the launcher printed for the ranks, and their hosts' kernel logs; if the job was only slow, raise --time-limit",
-		"the ranks could not join and finish their checks: %v", err)})
+		"the ranks could not join and finish their checks: %v", err)
+	if v.cut != "" {
+		p = newProblem(Error, "see whether the host is up, and check its link, routes and firewall", "%s, so %s", v.cut, p.Text)
+	}
+	r.add(Finding{Section: sectionAllReduce, Problem: p, Ranks: v.ranks, blames: v.cut != "" || 2*len(v.ranks) <= r.WorldSize, located: true})
 }
 
 // conclude draws the findings that compare ranks, and the verdict.

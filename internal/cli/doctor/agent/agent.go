@@ -297,6 +297,7 @@ func (a *Agent) answer(req request, conn net.Conn) (r reply) {
 	case opForward:
 		r, err = a.send(a.ctx, req.Members[0], *req.Forward)
 	case opOrder:
+		a.exchangeMembers(req.Members, wire.MaxRanks)
 		a.endCheckIn()
 	}
 	if err != nil {

@@ -260,6 +260,12 @@ func (l *Leader) Order(ctx context.Context, members []Member, order Order) {
 		due := slices.DeleteFunc(slices.Clone(members), func(m Member) bool {
 			return m.Rank == l.self.Rank || (l.routeTo(m) == directly) != direct
 		})
-		Each(len(due), func(i int) { l.ask(ctx, due[i], request{Op: opOrder, Order: order, Wait: l.Timeout}) })
+		Each(len(due), func(i int) {
+			req := request{Op: opOrder, Order: order, Wait: l.Timeout}
+			if order == Join && due[i].Deputy == 1 { // it may have to report, and the last sync may be old
+				req.Members = members
+			}
+			l.ask(ctx, due[i], req)
+		})
 	}
 }

@@ -5,11 +5,14 @@ import (
 	"context"
 	"io"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/clusterenv/sdk/internal/cli/doctor/network"
+	"github.com/clusterenv/sdk/internal/control/socket"
 )
 
 const (
@@ -30,6 +33,34 @@ const (
 
 // zeros is what every transfer sends.
 var zeros = make([]byte, blockSize)
+
+// AnyHostIsUp reports whether the host of any of members accepts or refuses a
+// connection to the member's port. So it works after the agents have closed.
+func AnyHostIsUp(ctx context.Context, members []Member) bool {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var dials sync.WaitGroup
+	var up atomic.Bool
+	for _, m := range members {
+		for i, addr := range m.dataAddrs() {
+			if i > 0 && socket.IsLocal(addr) { // such as a bridge that every host has
+				continue
+			}
+			dials.Go(func() {
+				conn, err := new(net.Dialer).DialContext(ctx, "tcp", netip.AddrPortFrom(addr, uint16(m.Port)).String())
+				if err == nil {
+					conn.Close()
+				}
+				if (Attempt{Err: err}).HostIsUp() {
+					up.Store(true)
+					cancel()
+				}
+			})
+		}
+	}
+	dials.Wait()
+	return up.Load()
+}
 
 func (a *Agent) tryPaths(to []Member) []network.State {
 	states := make([]network.State, len(to))
