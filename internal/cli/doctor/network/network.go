@@ -89,13 +89,14 @@ type examination struct {
 	Options
 	tester Tester
 	broken map[pair]State
-	hosts  []int // those with no fault yet
+	silent map[int]bool // hosts that did not answer when asked to try their paths
+	hosts  []int        // those with no fault yet
 	links  map[[2]int]*Link
 }
 
 // Examine tests the network among that many hosts. If ctx ends, it returns what it has found by then.
 func Examine(ctx context.Context, hosts int, tester Tester, opts Options) Result {
-	e := &examination{Options: opts, tester: tester, broken: map[pair]State{}, links: map[[2]int]*Link{}}
+	e := &examination{Options: opts, tester: tester, broken: map[pair]State{}, silent: map[int]bool{}, links: map[[2]int]*Link{}}
 	e.tryPaths(ctx, hosts)
 	e.blamePaths(hosts)
 	if !opts.PathsOnly {

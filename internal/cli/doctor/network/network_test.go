@@ -21,6 +21,7 @@ type cluster struct {
 	hosts     int
 	out, in   map[int]float64 // where a host is not at fullRate
 	hostState map[int]State
+	dead      map[int]bool
 	pathState map[pair]State
 	pathRate  map[pair]float64
 	machine   map[int]int // hosts with the same number above 0 are three times as fast with each other
@@ -40,6 +41,9 @@ func (c *cluster) Round(n int, test func(i int)) {
 }
 
 func (c *cluster) Paths(_ context.Context, from int, to []int) []State {
+	if c.dead[from] {
+		return nil
+	}
 	states := make([]State, len(to))
 	for i, host := range to {
 		p := pairOf(from, host)
@@ -47,6 +51,9 @@ func (c *cluster) Paths(_ context.Context, from int, to []int) []State {
 			c.peers++
 		}
 		states[i] = cmp.Or(c.hostState[from], c.hostState[host], c.pathState[p])
+		if c.dead[host] {
+			states[i] = Unreachable
+		}
 		if c.busy && !c.tried[p] && rand.N(50) == 0 {
 			c.tried[p], states[i] = true, Unreachable
 		}
@@ -132,6 +139,12 @@ func TestAnyTwoHostsMayShareAMachineOrBeSlow(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestPathsToDeadHostsAreHeldAgainstNoOther(t *testing.T) {
+	if _, got := (&cluster{hosts: 5, dead: map[int]bool{2: true, 3: true}}).examine(); got != "[]" {
+		t.Errorf("got %s", got)
 	}
 }
 

@@ -51,7 +51,9 @@ func (e *examination) tryPaths(ctx context.Context, hosts int) {
 			})
 		}
 		for from, tried := range due {
-			due[from] = nil
+			if due[from] = nil; tried != nil && states[from] == nil && ctx.Err() == nil {
+				e.silent[from] = true
+			}
 			for i, state := range states[from] {
 				if try == 0 {
 					e.Paths++
@@ -68,11 +70,13 @@ func (e *examination) tryPaths(ctx context.Context, hosts int) {
 
 // blamePaths names each host at which two or more broken paths meet, the one
 // with most first. A broken path that this leaves is the fault of both its ends.
+// A silent host is left out, and its paths are not held against their other ends.
 func (e *examination) blamePaths(hosts int) {
 	if hosts > 2 && e.Paths > 2 && len(e.broken) == e.Paths {
 		e.Everywhere = commonest(slices.Collect(maps.Values(e.broken)))
 		return
 	}
+	maps.DeleteFunc(e.broken, func(p pair, _ State) bool { return e.silent[p[0]] || e.silent[p[1]] })
 	others, count := make([][]int, hosts), make([]int, hosts)
 	for p := range e.broken {
 		others[p[0]], others[p[1]] = append(others[p[0]], p[1]), append(others[p[1]], p[0])
@@ -93,7 +97,7 @@ func (e *examination) blamePaths(hosts int) {
 		e.Faults = append(e.Faults, Fault{State: commonest(states), Hosts: []int{worst}})
 	}
 	for host := range hosts {
-		if blamed[host] {
+		if blamed[host] || e.silent[host] {
 			continue
 		}
 		e.hosts = append(e.hosts, host)
