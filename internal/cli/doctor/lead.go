@@ -40,13 +40,14 @@ func (e *examiner) lead(ctx context.Context, leader *agent.Leader) error {
 
 	e.Progress("testing the network")
 	tester := newTester(leader, r, members)
-	result := network.Examine(tests, len(r.Hosts), tester, network.Options{MinRate: e.MinBandwidth, Parallel: agent.Parallel()})
+	result := network.Examine(tests, len(r.Hosts), tester, network.Options{MinRate: e.MinBandwidth})
+	tester.findLost(tests)
 	r.addNetwork(result, e.MinBandwidth, func(host int) bool { return leader.Lost(tester.first[host]) })
 	if engineCanRun(result) {
 		tester.tryListeners(tests, r, sectionNCCL)
 		tester.tryListeners(tests, r, sectionGloo)
 	}
-	absent := e.absentees(tests, leader, members)
+	absent := e.absentees(tests, leader, members, tester.first)
 	r.addAbsent(absent, e.info.Rank)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -116,6 +117,8 @@ func newTester(leader *agent.Leader, r *Report, members []agent.Member) tester {
 	return t
 }
 
+func (tester) Round(n int, test func(i int)) { agent.Each(n, test) }
+
 func (t tester) Paths(ctx context.Context, from int, to []int) []network.State {
 	targets := make([]agent.Member, len(to))
 	for i, host := range to {
@@ -136,6 +139,14 @@ func (t tester) Speed(ctx context.Context, from, to int, thorough bool) (network
 	return t.leader.Speed(ctx, t.first[from], t.first[to], min(slices.Min(t.ranks), mostStreams), duration)
 }
 
+// findLost pings every host if one is lost. The tests leave out the partner of a
+// lost host, so they do not show whether this one is cut off from all.
+func (t tester) findLost(ctx context.Context) {
+	if slices.ContainsFunc(t.first, t.leader.Lost) {
+		agent.Each(len(t.first), func(i int) { t.leader.Ping(ctx, t.first[i]) })
+	}
+}
+
 // tryListeners tries the paths again, to the addresses at which a framework would
 // listen, unless those are the engine's.
 func (t tester) tryListeners(ctx context.Context, r *Report, framework string) {
@@ -152,6 +163,6 @@ func (t tester) tryListeners(ctx context.Context, r *Report, framework string) {
 		t.first[host] = t.first[host].At(l.Addr)
 	}
 	if odd != nil {
-		r.addListenerFaults(*odd, network.Examine(ctx, len(r.Hosts), t, network.Options{Parallel: agent.Parallel(), PathsOnly: true}))
+		r.addListenerFaults(*odd, network.Examine(ctx, len(r.Hosts), t, network.Options{PathsOnly: true}))
 	}
 }

@@ -68,6 +68,12 @@ func (j *job) onHost(host int, change func(*facts)) {
 	}
 }
 
+func (j *job) Round(n int, test func(i int)) {
+	for i := range n {
+		test(i)
+	}
+}
+
 func (j *job) Paths(_ context.Context, _ int, to []int) []network.State {
 	return make([]network.State, len(to))
 }
@@ -229,7 +235,6 @@ func TestFindings(t *testing.T) {
 		{"no shared memory", func(j *job) { j.outcomes[2].Link.Kind = LocalTCP }, Warning, "cannot share memory", "[2 3]", ""},
 		{"MTU", func(j *job) { j.onHost(0, func(f *facts) { f.Interface.MTU = 1500 }) }, Warning, "1500 on gpu000", "[0 1]", "gpu000"},
 		{"interface speed", func(j *job) { j.facts[4].Interface.Mbps = 1000 }, Warning, "1000 on gpu002", "[4 5]", "gpu002"},
-		{"open files", func(j *job) { j.facts[5].Limits.OpenFiles = 64 }, Warning, "open files", "[4 5]", ""},
 		{"/dev/shm", func(j *job) { j.facts[2].Limits.SharedMemory = 64 << 20 }, Warning, "/dev/shm", "[2 3]", ""},
 		{"one core", func(j *job) { j.onHost(1, func(f *facts) { f.CPUs.Allowed = []byte{4} }) }, Note, "outnumber", "[2 3]", ""},
 		{"one quota", func(j *job) { j.onHost(2, func(f *facts) { f.CPUs.Quota = 1 }) }, Note, "outnumber", "[4 5]", ""},
@@ -309,6 +314,14 @@ func TestNoFalseFindings(t *testing.T) {
 	}
 }
 
+func TestRanksMayOutnumberOpenFiles(t *testing.T) {
+	j := healthyJob(256, 8)
+	j.strict, j.facts[0].Limits.OpenFiles = true, 2000
+	if r := j.report(); !r.OK {
+		t.Errorf("the findings are %+v", r.Findings)
+	}
+}
+
 func TestGroupsOfALargeHostMayUseTCP(t *testing.T) {
 	j := healthyJob(1, 128)
 	j.outcomes[63].Link.Kind, j.outcomes[127].Link.Kind = LocalTCP, LocalTCP
@@ -342,6 +355,21 @@ func TestWhoIsBlamedForAbsence(t *testing.T) {
 		r.conclude(false, secret.NewRedactor(nil))
 		if checkFits(t, textOf(t, r), 32); r.OK || strings.Join(r.BadHosts, " ") != c.bad {
 			t.Errorf("%s: the bad hosts are %v, and the findings %+v", name, r.BadHosts, r.Findings)
+		}
+	}
+}
+
+func TestTheAbsentAreNotBlamedForTheLeadersLink(t *testing.T) {
+	for want, fault := range map[string]network.Fault{
+		"gpu000":        {State: network.Unreachable, Hosts: []int{0}},
+		"gpu000 gpu004": {State: network.Slow, Hosts: []int{0}, Rate: 110e6},
+		"gpu001 gpu004": {State: network.Unreachable, Hosts: []int{1}},
+	} {
+		r := healthyJob(5, 2).unconcluded()
+		r.addNetwork(network.Result{Faults: []network.Fault{fault}}, 0, func(int) bool { return false })
+		r.addAbsent(absence{lost: []agent.Member{{Rank: 8, Host: "gpu004"}}, unasked: 1, nodes: 5, answering: 4}, 0)
+		if r.conclude(false, secret.NewRedactor(nil)); strings.Join(r.BadHosts, " ") != want {
+			t.Errorf("with %v the bad hosts are %v, want %s", fault, r.BadHosts, want)
 		}
 	}
 }

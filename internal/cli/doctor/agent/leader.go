@@ -9,28 +9,17 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/clusterenv/sdk/internal/cli/doctor/network"
+	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/control/wire"
 )
 
 const (
 	checkInPoll = 5 * time.Millisecond
 	remindEvery = 10 * time.Second
-	mostAtOnce  = 4096
 	directly    = -1
 )
-
-// Parallel returns how many connections a rank may open at once. It leaves
-// most of its descriptors for those that others open to it.
-func Parallel() int {
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
-		return 1
-	}
-	return int(min(max(limit.Cur/4, 1), mostAtOnce))
-}
 
 // A Leader makes requests of the other ranks. It may be used concurrently.
 type Leader struct {
@@ -60,7 +49,7 @@ func (l *Leader) RankZeroAnswers(ctx context.Context) bool {
 	if members[0].Rank != 0 {
 		return false
 	}
-	_, answered := l.ask(ctx, members[0], request{Op: opPing, Wait: l.Timeout})
+	answered := l.Ping(ctx, members[0])
 	if answered {
 		l.hear()
 		l.Resign()
@@ -224,11 +213,17 @@ func (l *Leader) Lost(m Member) bool {
 // Each calls f for each of n indexes, as many at once as the descriptors allow.
 func Each(n int, f func(i int)) {
 	var calls errgroup.Group
-	calls.SetLimit(Parallel())
+	calls.SetLimit(socket.Budget())
 	for i := range n {
 		calls.Go(func() error { f(i); return nil })
 	}
 	_ = calls.Wait()
+}
+
+// Ping reports whether m answers.
+func (l *Leader) Ping(ctx context.Context, m Member) bool {
+	_, answered := l.ask(ctx, m, request{Op: opPing, Wait: l.Timeout})
+	return answered
 }
 
 // FactsOf decodes m's facts into v. wait is how long m may need to collect them.
@@ -243,7 +238,7 @@ func (l *Leader) Paths(ctx context.Context, from Member, to []Member) []network.
 	for i, m := range to {
 		brief[i] = Member{Rank: m.Rank, Port: m.Port, Offered: m.dataAddrs()}
 	}
-	batches := time.Duration(1 + len(to)/Parallel())
+	batches := time.Duration(1 + len(to)/socket.Budget())
 	r, ok := l.ask(ctx, from, request{Op: opPaths, Members: brief, Wait: (batches*pathSteps + 1) * l.Timeout})
 	if !ok || len(r.Paths) != len(to) {
 		return nil
@@ -265,6 +260,12 @@ func (l *Leader) Order(ctx context.Context, members []Member, order Order) {
 		due := slices.DeleteFunc(slices.Clone(members), func(m Member) bool {
 			return m.Rank == l.self.Rank || (l.routeTo(m) == directly) != direct
 		})
-		Each(len(due), func(i int) { l.ask(ctx, due[i], request{Op: opOrder, Order: order, Wait: l.Timeout}) })
+		Each(len(due), func(i int) {
+			req := request{Op: opOrder, Order: order, Wait: l.Timeout}
+			if order == Join && due[i].Deputy == 1 { // it may have to report, and the last sync may be old
+				req.Members = members
+			}
+			l.ask(ctx, due[i], req)
+		})
 	}
 }

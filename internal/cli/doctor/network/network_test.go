@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -22,22 +21,39 @@ type cluster struct {
 	hosts     int
 	out, in   map[int]float64 // where a host is not at fullRate
 	hostState map[int]State
+	dead      map[int]bool
 	pathState map[pair]State
 	pathRate  map[pair]float64
-	busy      bool // CPUs hold transfers back at random, and a first try may time out
+	machine   map[int]int // hosts with the same number above 0 are three times as fast with each other
+	busy      bool        // CPUs hold transfers back at random, and a first try may time out
 	minRate   float64
 
-	mu    sync.Mutex
-	tried map[pair]bool
+	rounds int
+	peers  int // the paths tried from or to host 0
+	tried  map[pair]bool
+}
+
+func (c *cluster) Round(n int, test func(i int)) {
+	c.rounds++
+	for i := range n {
+		test(i)
+	}
 }
 
 func (c *cluster) Paths(_ context.Context, from int, to []int) []State {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	if c.dead[from] {
+		return nil
+	}
 	states := make([]State, len(to))
 	for i, host := range to {
 		p := pairOf(from, host)
+		if p[0] == 0 {
+			c.peers++
+		}
 		states[i] = cmp.Or(c.hostState[from], c.hostState[host], c.pathState[p])
+		if c.dead[host] {
+			states[i] = Unreachable
+		}
 		if c.busy && !c.tried[p] && rand.N(50) == 0 {
 			c.tried[p], states[i] = true, Unreachable
 		}
@@ -47,6 +63,9 @@ func (c *cluster) Paths(_ context.Context, from int, to []int) []State {
 
 func (c *cluster) Speed(_ context.Context, from, to int, _ bool) (Speed, bool) {
 	rate := min(cmp.Or(c.out[from], fullRate), cmp.Or(c.in[to], fullRate), cmp.Or(c.pathRate[pairOf(from, to)], fullRate))
+	if m := c.machine[from]; m > 0 && m == c.machine[to] {
+		rate *= 3
+	}
 	if c.busy {
 		return Speed{Rate: min(rate, fullRate*(0.05+rand.Float64())), Ceiling: rate}, true
 	}
@@ -55,7 +74,7 @@ func (c *cluster) Speed(_ context.Context, from, to int, _ bool) (Speed, bool) {
 
 func (c *cluster) examine() (Result, string) {
 	c.tried = map[pair]bool{}
-	r := Examine(context.Background(), c.hosts, c, Options{MinRate: c.minRate, Parallel: 8})
+	r := Examine(context.Background(), c.hosts, c, Options{MinRate: c.minRate})
 	var faults []string
 	for _, f := range r.Faults {
 		faults = append(faults, fmt.Sprint(f.State, f.Hosts))
@@ -92,10 +111,40 @@ func TestPlantedFaults(t *testing.T) {
 			"one below minimum":   {&cluster{out: rates{2: 700}, minRate: 800}, "[below minimum[2]]"},
 		} {
 			tc.hosts = hosts
-			if r, got := tc.examine(); got != tc.want || r.Rounds > maxRounds || r.Paths != hosts*(hosts-1)/2 {
-				t.Errorf("%s among %d: got %s from %d paths in %d rounds, want %s", name, hosts, got, r.Paths, r.Rounds, tc.want)
+			if r, got := tc.examine(); got != tc.want || tc.rounds > maxRounds || r.Paths != min(hosts*(hosts-1)/2, hosts*nearest) {
+				t.Errorf("%s among %d: got %s from %d paths in %d rounds, want %s", name, hosts, got, r.Paths, tc.rounds, tc.want)
 			}
 		}
+	}
+}
+
+func TestAnyTwoHostsMayShareAMachineOrBeSlow(t *testing.T) {
+	for hosts := 5; hosts <= 9; hosts++ {
+		check := func(c *cluster, want string) {
+			t.Helper()
+			c.hosts, c.in = hosts, c.out
+			if _, got := c.examine(); got != want || c.rounds > maxRounds {
+				t.Errorf("among %d with machines %v and rates %v: got %s in %d rounds, want %s", hosts, c.machine, c.out, got, c.rounds, want)
+			}
+		}
+		for b := range hosts {
+			for a := range b {
+				check(&cluster{out: map[int]float64{a: 333, b: 333}}, fmt.Sprintf("[slow[%d] slow[%d]]", a, b))
+				shared := map[int]int{a: 1, b: 1}
+				check(&cluster{machine: shared}, "[]")
+				for slow := range hosts {
+					if shared[slow] == 0 {
+						check(&cluster{machine: shared, out: map[int]float64{slow: 400}}, fmt.Sprintf("[slow[%d]]", slow))
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestPathsToDeadHostsAreHeldAgainstNoOther(t *testing.T) {
+	if _, got := (&cluster{hosts: 5, dead: map[int]bool{2: true, 3: true}}).examine(); got != "[]" {
+		t.Errorf("got %s", got)
 	}
 }
 
@@ -121,8 +170,8 @@ func TestExactlyTheSlowHostsAreNamed(t *testing.T) {
 			c.out[host], want = rapid.Float64Range(1, 499).Draw(t, "rate"), append(want, fmt.Sprintf("slow[%d]", host))
 		}
 		slices.Sort(want)
-		if r, got := c.examine(); got != fmt.Sprint(want) || r.Rounds > maxRounds {
-			t.Fatalf("got %s in %d rounds, want %s", got, r.Rounds, want)
+		if _, got := c.examine(); got != fmt.Sprint(want) || c.rounds > maxRounds {
+			t.Fatalf("got %s in %d rounds, want %s", got, c.rounds, want)
 		}
 	})
 }
@@ -148,7 +197,29 @@ func TestFirstRoundsCoverTheRing(t *testing.T) {
 }
 
 func TestLargeJobsTryABoundedNumberOfPaths(t *testing.T) {
-	if to := targets(99_999, 100_000); len(to) != nearest+7 || to[0] != 0 || to[len(to)-1] != 32767 {
+	if to := targets(99_999, 100_000, nearest); len(to) != nearest+7 || to[0] != 0 || to[len(to)-1] != 32767 {
 		t.Errorf("a host tries %d others, from %d to %d", len(to), to[0], to[len(to)-1])
+	}
+}
+
+func TestAllNetworksFitTheTableOfNeighbours(t *testing.T) {
+	for _, hosts := range []int{5, 300, 301, 600, 1000, 2100} {
+		c := &cluster{hosts: hosts}
+		Examine(t.Context(), hosts, c, Options{})
+		for range networks - 1 {
+			if r := Examine(t.Context(), hosts, c, Options{PathsOnly: true}); hosts <= 300 && r.Paths != hosts*(hosts-1)/2 {
+				t.Errorf("among %d, only %d paths are tried", hosts, r.Paths)
+			}
+		}
+		if c.peers > 1000 {
+			t.Errorf("among %d, a host has %d neighbours", hosts, c.peers)
+		}
+	}
+}
+
+func TestFewPathsNameTheHostsThatAreCutOff(t *testing.T) {
+	c := &cluster{hostState: map[int]State{700: Unreachable, 701: Unreachable}}
+	if r := Examine(t.Context(), 1000, c, Options{PathsOnly: true}); fmt.Sprint(r.Faults) != "[{unreachable [700] 0} {unreachable [701] 0}]" {
+		t.Errorf("the faults are %v", r.Faults)
 	}
 }

@@ -7,16 +7,24 @@ import (
 	"slices"
 )
 
-// nearest is how far along the ring a host tries every other. With as many that
-// try it, that fills Linux's default table of 1,024 neighbours.
-const nearest = 500
+// A host tries every other up to some distance along the ring, and as many try it.
+// Each takes an entry in Linux's table of neighbours, which by default has 1,024
+// for all interfaces together.
+const (
+	// networks is how many may be tried in a row: the engine's, NCCL's and Gloo's.
+	networks = 3
+	// nearest is the distance on the engine's network. It leaves room for the other two.
+	nearest = 450
+	// fewNearest is the distance on those, if all their pairs would not fit.
+	fewNearest = 8
+)
 
 // targets returns the hosts that from tries, so that each pair is tried once.
-// Beyond the nearest, it tries those at a power of two, as recursive doubling would.
-func targets(from, hosts int) (to []int) {
+// Beyond the distance near, it tries those at a power of two, as recursive doubling would.
+func targets(from, hosts, near int) (to []int) {
 	for distance := 1; 2*distance <= hosts; distance++ {
 		opposite := 2*distance == hosts
-		if (distance <= nearest || distance&(distance-1) == 0) && (!opposite || from < distance) {
+		if (distance <= near || distance&(distance-1) == 0) && (!opposite || from < distance) {
 			to = append(to, (from+distance)%hosts)
 		}
 	}
@@ -25,9 +33,13 @@ func targets(from, hosts int) (to []int) {
 
 // tryPaths fills broken with the paths that fail twice.
 func (e *examination) tryPaths(ctx context.Context, hosts int) {
+	near := nearest
+	if e.PathsOnly && networks*hosts > 2*nearest {
+		near = fewNearest
+	}
 	due := make([][]int, hosts)
 	for from := range due {
-		due[from] = targets(from, hosts)
+		due[from] = targets(from, hosts, near)
 	}
 	for try := range 2 {
 		states := make([][]State, hosts)
@@ -39,7 +51,9 @@ func (e *examination) tryPaths(ctx context.Context, hosts int) {
 			})
 		}
 		for from, tried := range due {
-			due[from] = nil
+			if due[from] = nil; tried != nil && states[from] == nil && ctx.Err() == nil {
+				e.silent[from] = true
+			}
 			for i, state := range states[from] {
 				if try == 0 {
 					e.Paths++
@@ -56,11 +70,13 @@ func (e *examination) tryPaths(ctx context.Context, hosts int) {
 
 // blamePaths names each host at which two or more broken paths meet, the one
 // with most first. A broken path that this leaves is the fault of both its ends.
+// A silent host is left out, and its paths are not held against their other ends.
 func (e *examination) blamePaths(hosts int) {
 	if hosts > 2 && e.Paths > 2 && len(e.broken) == e.Paths {
 		e.Everywhere = commonest(slices.Collect(maps.Values(e.broken)))
 		return
 	}
+	maps.DeleteFunc(e.broken, func(p pair, _ State) bool { return e.silent[p[0]] || e.silent[p[1]] })
 	others, count := make([][]int, hosts), make([]int, hosts)
 	for p := range e.broken {
 		others[p[0]], others[p[1]] = append(others[p[0]], p[1]), append(others[p[1]], p[0])
@@ -81,7 +97,7 @@ func (e *examination) blamePaths(hosts int) {
 		e.Faults = append(e.Faults, Fault{State: commonest(states), Hosts: []int{worst}})
 	}
 	for host := range hosts {
-		if blamed[host] {
+		if blamed[host] || e.silent[host] {
 			continue
 		}
 		e.hosts = append(e.hosts, host)
