@@ -59,7 +59,7 @@ func randomBytes(n int) []byte {
 
 // The lengths cross a slot, the read-ahead, one write, a segment and the whole ring.
 func TestMessageLengths(t *testing.T) {
-	lengths := []int{2023, 2024, 4095, 4096, 4097, 32 << 10, 36<<10 + 1, 36<<10 + 120, 256 << 10, 3<<20 + 5}
+	lengths := []int{2015, 2016, 4095, 4096, 4097, 32 << 10, 32<<10 + 1, 32<<10 + 120, 256 << 10, 3<<20 + 5}
 	for n := range 300 {
 		lengths = append(lengths, n)
 	}

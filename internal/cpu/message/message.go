@@ -12,7 +12,9 @@ import (
 // On a stream a message is a header, the data and a trailer of one byte. A
 // sender that gives up halfway sends zeros for the rest, the trailer included.
 const (
-	headerBytes = 24
+	// The header is padded. The kernel's copy to a socket is twelve times slower on AMD's
+	// Zen 3 if the data lands 1 to 31 bytes further into a page than it began (exchange-tcp).
+	headerBytes = 32
 	complete    = 1       // the trailer of a message that counts
 	maxLength   = 1 << 47 // no process has more addresses
 )
@@ -61,7 +63,8 @@ func (m *entry) contents() Contents {
 func appendHeader(b []byte, typ Type, tag, count int) []byte {
 	b = binary.LittleEndian.AppendUint64(b, uint64(count))
 	b = binary.LittleEndian.AppendUint64(b, uint64(tag))
-	return binary.LittleEndian.AppendUint64(b, uint64(typ.Code)<<32|uint64(typ.Size))
+	b = binary.LittleEndian.AppendUint64(b, uint64(typ.Code)<<32|uint64(typ.Size))
+	return binary.LittleEndian.AppendUint64(b, 0)
 }
 
 func (h *header) parse(b *[headerBytes]byte) (ok bool) {
