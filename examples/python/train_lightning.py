@@ -34,6 +34,7 @@ def main() -> None:
 
     print(f"rank {rank} of {size} weight {line.weight.item():.6f}\n", end="", flush=True)
     fabric.barrier()
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

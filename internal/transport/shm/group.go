@@ -154,14 +154,18 @@ func newGroup(memory []byte, layout Layout, self int) *Group {
 		part, memory = memory[:n], memory[align(n):]
 		return part
 	}
+	g.pingPong, g.otherPingPong, g.doorbells = make([][]byte, g.Size), make([][]byte, g.Size), make([]*doorbell, g.Size)
+	for turn := range g.slots {
+		g.slots[turn] = make([]Slot, g.Size)
+	}
 	for member := range g.Size {
-		g.pingPong = append(g.pingPong, g.memory[layout.pingPongAt(self, member):][:layout.PingPong])
-		g.otherPingPong = append(g.otherPingPong, g.memory[layout.pingPongAt(member, self):][:layout.PingPong])
-		g.doorbells = append(g.doorbells, (*doorbell)(unsafe.Pointer(&take(separation)[0])))
+		g.pingPong[member] = g.memory[layout.pingPongAt(self, member):][:layout.PingPong]
+		g.otherPingPong[member] = g.memory[layout.pingPongAt(member, self):][:layout.PingPong]
+		g.doorbells[member] = (*doorbell)(unsafe.Pointer(&take(separation)[0]))
 		long := [2][]byte{take(layout.Slot), take(layout.Slot)}
 		for turn := range g.slots {
 			header := (*Header)(unsafe.Pointer(&take(separation)[0]))
-			g.slots[turn] = append(g.slots[turn], Slot{header, (*[ShortSize]byte)(take(ShortSize)), long[turn%2]})
+			g.slots[turn][member] = Slot{header, (*[ShortSize]byte)(take(ShortSize)), long[turn%2]}
 		}
 	}
 	g.in, g.out = g.slots[0], &g.slots[1][self]

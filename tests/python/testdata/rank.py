@@ -1,6 +1,7 @@
 """A rank that takes the steps that its arguments name, and prints the sum of all ranks' numbers, from 1."""
 
 import datetime
+import gc
 import multiprocessing
 import os
 import sys
@@ -42,8 +43,17 @@ def torch():
     assert info.local_size == 1 or torch.get_num_threads() == int(os.environ["OMP_NUM_THREADS"])
     total = torch.tensor(info.rank + 1)
     torch.distributed.all_reduce(total)
-    torch.distributed.barrier()
+    end_process_group()
     return int(total)
+
+
+def end_process_group():
+    """Join Gloo's threads. One that frees a tensor while Python exits aborts the process."""
+    import torch
+
+    torch.distributed.barrier()
+    gc.collect()  # a trainer's cycles hold the group
+    torch.distributed.destroy_process_group()
 
 
 def jax():
@@ -84,7 +94,9 @@ def lightning():
         assert f"devices={cluster.devices} and num_nodes={cluster.num_nodes}" in str(error), error
     else:
         raise AssertionError("each rank trained alone")
-    return fit(devices=cluster.devices, num_nodes=cluster.num_nodes)
+    total = fit(devices=cluster.devices, num_nodes=cluster.num_nodes)
+    end_process_group()
+    return total
 
 
 if __name__ == "__main__":
