@@ -19,8 +19,10 @@ func TestOpenMPI(t *testing.T) {
 			k, c := findMPI(t, name), newCluster(t)
 			c.withCommand(t)
 			all, noLocal, rankFile := "-H "+threeHosts, "--nolocal", "-rf ranks"
+			// Two daemons of version 4 on one host would write the topology to one file, and may crash.
+			twoDaemons := "--mca rtc_hwloc_vmhole none "
 			if name == "ompi5" {
-				noLocal, rankFile = "--map-by slot:NOLOCAL", "--map-by rankfile:file=ranks"
+				noLocal, rankFile, twoDaemons = "--map-by slot:NOLOCAL", "--map-by rankfile:file=ranks", ""
 			}
 			c.check(t,
 				k.launch("one host", "node9", 4, "-n 4 PROBE"),
@@ -35,7 +37,7 @@ func TestOpenMPI(t *testing.T) {
 					l.command = `printf 'rank 0=node11 slot=0\nrank 1=node10 slot=0\nrank 2=node11 slot=0\n' >ranks; ` +
 						strings.Replace(l.command, "--bind-to none", "", 1)
 				}),
-				k.launch("two names of one host", "node9", 4, "-H node10:2,node10-v4:2 -n 4 PROBE"),
+				k.launch("two names of one host", "node9", 4, twoDaemons+"-H node10:2,node10-v4:2 -n 4 PROBE"),
 				k.onThreeHosts("one name of three hosts", sameHostname),
 				k.launch("two jobs", "node9", 3, "-H node9,node10,node11 -n 3 PROBE").twice(),
 				k.launch("exports reach one host", "node9", 6, all+" -n 6 PROBE").
