@@ -114,12 +114,18 @@ func publishKey(lib *library) (string, error) {
 	return key, lib.put(jobKey, key)
 }
 
-// awaitKey asks again where the server answers from what rank 0 committed earlier, as in MPI_Init.
+// awaitKey waits for rank 0 to publish the key. It asks in two ways by turns (OpenPMIx 5.0.8):
+//
+//   - Past the cache, which another host answers as soon as rank 0 commits
+//     anything, as it may also have done in MPI_Init. On rank 0's host this finds nothing.
+//   - Plainly, which rank 0's host answers at once, and another only every two seconds.
 func awaitKey(ctx context.Context, lib *library) (string, error) {
-	key, err := lib.get(0, jobKey, "")
-	for errors.Is(err, errNotFound) && ctx.Err() == nil {
+	for {
+		for _, directive := range []string{refreshCache, ""} {
+			if key, err := lib.get(0, jobKey, directive); !errors.Is(err, errNotFound) || ctx.Err() != nil {
+				return key, err
+			}
+		}
 		time.Sleep(retryPause)
-		key, err = lib.get(0, jobKey, refreshCache)
 	}
-	return key, err
 }
