@@ -65,7 +65,7 @@ func BenchmarkStats(b *testing.B) {
 			ctx := b.Context()
 			compare(b, newWorld(b, layout), 128,
 				func(c *collective.Comm) error {
-					return collective.UncountedSum(ctx, c, bufs[c.Rank()][:2], bufs[c.Rank()][2:4])
+					return collective.UncountedAllReduce(ctx, c, bufs[c.Rank()][:2], bufs[c.Rank()][2:4], collective.Sum)
 				},
 				func(c *collective.Comm) error {
 					return collective.AllReduce(ctx, c, bufs[c.Rank()][:2], bufs[c.Rank()][2:4], collective.Sum)
