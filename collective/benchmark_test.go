@@ -2,6 +2,7 @@ package collective_test
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -30,6 +31,18 @@ func BenchmarkSend(b *testing.B) {
 	}
 }
 
+// atDepth calls f below so many frames. Where the stack lies in its cache lines moves a short call's time by several percent.
+//
+//go:noinline
+func atDepth(frames int, f func()) {
+	if frames == 0 {
+		f()
+	} else {
+		atDepth(frames-1, f)
+	}
+	runtime.KeepAlive(frames) // makes a frame an odd number of words
+}
+
 // compare times two calls in alternating batches, and reports each one's median and their median ratio.
 func compare(b *testing.B, w world, batch int, base, other func(c *collective.Comm) error) {
 	var times [2][]float64
@@ -39,9 +52,11 @@ func compare(b *testing.B, w world, batch int, base, other func(c *collective.Co
 		for round := 0; round < b.N && err == nil; round++ {
 			for which, call := range []func(*collective.Comm) error{base, other} {
 				start := time.Now()
-				for i := 0; i < batch && err == nil; i++ {
-					err = call(c)
-				}
+				atDepth(round%16, func() {
+					for i := 0; i < batch && err == nil; i++ {
+						err = call(c)
+					}
+				})
 				if c.Rank() == 0 {
 					times[which] = append(times[which], float64(time.Since(start))/float64(batch))
 				}

@@ -14,24 +14,32 @@ func (c *Comm) do(ctx context.Context, a *cpu.Args) error {
 	if err := c.awaitTurn(ctx); err != nil {
 		return err
 	}
-	kind, bytes := callKind(a.Kind), max(len(a.Dst), len(a.Src))
-	// This is begin and end written out, where a few nanoseconds count (BenchmarkStats).
-	if counter, e := &c.counters[kind], c.engine; counter.skipsClock(bytes) && Op(a.Op) != Avg {
-		before := e.TotalWait()
-		err := e.Do(ctx, a)
-		if counter.addUnclocked(bytes, e.TotalWait()-before); err == nil {
-			return nil
-		}
+	// It is counted first: any work after a short call would cost twice as much (BenchmarkStats).
+	counter, bytes := &c.counters[a.Kind], max(len(a.Dst), len(a.Src))
+	if Op(a.Op) == Avg || needsClock(bytes) {
+		counter.add(bytes)
+		return c.doClocked(ctx, a, bytes)
+	}
+	if counter.add(bytes).endsInSample() {
+		return c.doClocked(ctx, a, bytes)
+	}
+	if err := c.engine.Do(ctx, a); err != nil {
 		return c.result(err)
 	}
-	t := c.begin(ctx, kind, bytes)
-	var err error
+	return nil
+}
+
+func (c *Comm) doClocked(ctx context.Context, a *cpu.Args, bytes int) (err error) {
+	kind := callKind(a.Kind)
+	t := c.beginClocked(ctx, kind)
 	if Op(a.Op) == Avg && a.Invalid == nil {
 		err = c.average(ctx, a)
 	} else {
 		err = c.engine.Do(ctx, a)
 	}
-	return c.end(t, kind, bytes, c.result(err))
+	err = c.result(err)
+	c.stopClock(t, kind, bytes, bytes <= shortBytes, err)
+	return err
 }
 
 // lockSteps begins a call that takes several calls of the engine, between which

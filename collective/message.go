@@ -78,7 +78,7 @@ func messageType[T any]() (message.Type, error) {
 
 // endShortMessage counts a call that did not wait, and can stand for others that are not clocked.
 func (w *world) endShortMessage(t timing, kind callKind, bytes int) error {
-	w.count(t, kind, bytes, 0, true, nil)
+	w.count(t, kind, bytes, true, nil)
 	return nil
 }
 
@@ -90,6 +90,6 @@ func (w *world) endMessage(t timing, kind callKind, bytes int, err error) error 
 		}
 		err = w.result(err)
 	}
-	w.count(t, kind, bytes, 0, false, err)
+	w.count(t, kind, bytes, false, err)
 	return err
 }

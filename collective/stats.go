@@ -3,12 +3,9 @@ package collective
 import (
 	"context"
 	"runtime/trace"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
-	"github.com/clusterenv/sdk/internal/cpu/message"
 )
 
 // Stats says what one rank has done with a [Comm] so far. Later releases may add fields.
@@ -24,7 +21,7 @@ type Stats struct {
 type CallStats struct {
 	Count, Bytes int64
 	// Time is measured, except for calls of up to 4 KiB on one host: of those the
-	// waits are measured, and the rest is estimated from one call in 64.
+	// waits are measured, and the rest is estimated from one call in 256.
 	Time time.Duration
 }
 
@@ -37,11 +34,13 @@ type Call struct {
 	Err      error
 }
 
-// Stats returns the totals of the calls that have ended. A Comm from Split or Shrink has its own.
+// Stats returns the totals so far, which may include part of a call in progress.
+// A Comm from Split or Shrink has its own.
 func (c *Comm) Stats() Stats {
 	s := Stats{Calls: map[string]CallStats{}, Waited: c.engine.Waited()}
 	for kind := range numKinds {
 		if total := c.counters[kind].read(); total.Count > 0 {
+			total.Time += c.waitedIn(kind)
 			s.Calls[kind.String()] = total
 		}
 	}
@@ -67,14 +66,6 @@ func (k callKind) String() string {
 	return wire.CallKind(k).String()
 }
 
-// Two readings of the clock would add a fifth to a short call through shared
-// memory, so only a sample of those is clocked (BenchmarkStats).
-const (
-	shortBytes  = message.MaxShort
-	sampleEvery = 64 // and as many are clocked to begin with
-	countBits   = 16
-)
-
 // A meter counts and reports a world's calls.
 type meter struct {
 	observer func(Call)
@@ -82,24 +73,18 @@ type meter struct {
 	counters [numKinds]counter
 }
 
-// A counter adds up the calls of one kind.
-type counter struct {
-	// unclocked holds the bytes and, below them, the count of the short calls
-	// since the last sample. One word takes one atomic operation.
-	unclocked atomic.Uint64
-	waited    atomic.Int64 // by all calls that were not clocked
-	sampling  atomic.Bool
-
-	mu      sync.Mutex
-	total   CallStats
-	samples int
-	latest  [2]time.Duration // of the samples, without their waits
+// waitedIn returns how long the calls of a kind have waited, which the engine measures for its own.
+func (w *world) waitedIn(kind callKind) time.Duration {
+	if kind >= sendMessage {
+		return 0
+	}
+	return w.engine.WaitedIn(wire.CallKind(kind))
 }
 
 // A timing is the start of a call.
 type timing struct {
 	start  time.Duration // since epoch, or 0 if the call is not clocked
-	waited time.Duration // the engine's total
+	waited time.Duration // by its kind
 	region *trace.Region
 }
 
@@ -107,14 +92,14 @@ var epoch = time.Now()
 
 // begin starts the timing of a call, which end or count must finish.
 func (w *world) begin(ctx context.Context, kind callKind, bytes int) timing {
-	if w.counters[kind].skipsClock(bytes) {
-		return timing{waited: w.engine.TotalWait()}
+	if needsClock(bytes) || w.counters[kind].next().endsInSample() {
+		return w.beginClocked(ctx, kind)
 	}
-	return w.beginClocked(ctx, kind)
+	return timing{}
 }
 
 func (w *world) beginClocked(ctx context.Context, kind callKind) timing {
-	t := timing{waited: w.engine.TotalWait()}
+	t := timing{waited: w.waitedIn(kind)}
 	if trace.IsEnabled() {
 		t.region = trace.StartRegion(ctx, "collective."+kind.String())
 	}
@@ -131,65 +116,27 @@ func (t timing) clocked() timing {
 
 // end counts a call of the engine, and returns err.
 func (w *world) end(t timing, kind callKind, bytes int, err error) error {
-	w.count(t, kind, bytes, w.engine.TotalWait()-t.waited, bytes <= shortBytes, err)
+	w.count(t, kind, bytes, bytes <= shortBytes, err)
 	return err
 }
 
 // count adds a call to its counter. A short one, if clocked, is a sample of those that are not.
-func (w *world) count(t timing, kind callKind, bytes int, waited time.Duration, short bool, err error) {
-	if t.start == 0 {
-		w.counters[kind].addUnclocked(bytes, waited)
-		return
+func (w *world) count(t timing, kind callKind, bytes int, short bool, err error) {
+	if w.counters[kind].add(bytes); t.start != 0 {
+		w.stopClock(t, kind, bytes, short, err)
 	}
+}
+
+// stopClock records and reports a call that has been clocked, and added to its counter.
+func (w *world) stopClock(t timing, kind callKind, bytes int, short bool, err error) {
 	duration := time.Since(epoch) - t.start
 	if t.region != nil {
 		t.region.End()
 	}
-	c := &w.counters[kind]
-	c.mu.Lock()
-	c.total.Count++
-	c.total.Bytes += int64(bytes)
-	c.total.Time += duration
-	if short && !w.clockAll {
-		c.latest[c.samples%2] = max(duration-waited, 0)
-		if c.samples++; c.samples == sampleEvery {
-			c.sampling.Store(true)
-		}
-		c.total = c.withUnclocked(c.unclocked.Swap(0))
-	}
-	c.mu.Unlock()
+	w.counters[kind].addTime(max(duration-(w.waitedIn(kind)-t.waited), 0), short && !w.clockAll)
 	if w.observer != nil {
 		// The wall clock may have been set since epoch, so the start is taken from now.
 		now := time.Now()
 		w.observer(Call{Kind: kind.String(), Bytes: bytes, Start: now.Add(t.start - now.Sub(epoch)), Duration: duration, Err: err})
 	}
-}
-
-func (c *counter) skipsClock(bytes int) bool {
-	return bytes <= shortBytes && c.sampling.Load() && uint16(c.unclocked.Load()) < sampleEvery-1 && !trace.IsEnabled()
-}
-
-func (c *counter) addUnclocked(bytes int, waited time.Duration) {
-	c.unclocked.Add(uint64(bytes)<<countBits | 1)
-	if waited != 0 {
-		c.waited.Add(int64(waited))
-	}
-}
-
-// withUnclocked returns the total with a value of c.unclocked added. The shorter
-// of two samples stands for those calls, so that one preemption is not multiplied.
-func (c *counter) withUnclocked(unclocked uint64) CallStats {
-	total, count := c.total, int64(uint16(unclocked))
-	total.Count += count
-	total.Bytes += int64(unclocked >> countBits)
-	total.Time += time.Duration(count) * min(c.latest[0], c.latest[1])
-	return total
-}
-
-func (c *counter) read() CallStats {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	total := c.withUnclocked(c.unclocked.Load())
-	total.Time += time.Duration(c.waited.Load())
-	return total
 }

@@ -15,7 +15,7 @@ import (
 )
 
 func TestStatsCountEveryCall(t *testing.T) {
-	const rounds = 300 // past the calls that are all clocked
+	const rounds = 400 // past the calls that are all clocked
 	onEveryTransport(t, func(t *testing.T, w world) {
 		w.must(t, func(c *collective.Comm) error {
 			ctx, start := t.Context(), time.Now()
@@ -39,8 +39,8 @@ func TestStatsCountEveryCall(t *testing.T) {
 			calls := c.Stats().Calls
 			for kind, got := range calls {
 				limit := time.Since(start)
-				if got.Count >= rounds { // an estimate, in which a slow sample can stand for 64 calls
-					limit *= 64
+				if got.Count >= rounds { // an estimate, in which a slow sample can stand for 256 calls
+					limit *= 256
 				}
 				if [2]int64{got.Count, got.Bytes} != want[kind] || got.Time <= 0 || got.Time > limit {
 					t.Errorf("%s: got %+v in %v; want count and bytes %v", kind, got, time.Since(start), want[kind])

@@ -72,8 +72,10 @@ func (e *Engine) Waited() []time.Duration {
 	return waited
 }
 
-// TotalWait returns how long this rank's calls have waited.
-func (e *Engine) TotalWait() time.Duration { return time.Duration(e.monitor.totalWait.Load()) }
+// WaitedIn returns how long this rank has waited in calls whose signature has the given kind.
+func (e *Engine) WaitedIn(kind wire.CallKind) time.Duration {
+	return time.Duration(e.monitor.waitedIn[kind].Load())
+}
 
 // Alloc returns size > 0 bytes that this host's ranks can read in place. See shm.Free.
 func (e *Engine) Alloc(size int) ([]byte, error) {

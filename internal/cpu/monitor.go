@@ -33,8 +33,8 @@ type monitor struct {
 	yields     cpus.YieldRecord
 	poller     transport.Poller
 
-	waitedFor []atomic.Int64 // nanoseconds, by rank
-	totalWait atomic.Int64
+	waitedFor []atomic.Int64                  // nanoseconds, by rank
+	waitedIn  [wire.SendRecv + 1]atomic.Int64 // and by the kind of call
 }
 
 // check returns an error if the world has failed or the call's context has ended.

@@ -50,7 +50,7 @@ func (m *monitor) tick(w *wait) (now time.Duration) {
 	}
 	passed := int64(now - w.start - w.waited)
 	w.waited = now - w.start
-	m.totalWait.Add(passed)
+	m.waitedIn[m.call.Kind].Add(passed)
 	for _, rank := range w.awaited {
 		m.waitedFor[rank].Add(passed)
 	}
