@@ -41,14 +41,31 @@ type hostKey struct {
 
 func hostKeyOf(m agent.Member) hostKey { return hostKey{m.Node, m.Host} }
 
-// absentees finds the absent among members. Each of tested stands for its host,
-// whose other ranks have not been asked since they gave their facts.
-func (e *examiner) absentees(ctx context.Context, leader *agent.Leader, members, tested []agent.Member) absence {
-	a := absence{missing: leader.Missing(), nodes: e.info.NumNodes, refusal: leader.Refused()}
-	ranksOf, answering, silent := map[int][]agent.Member{}, map[hostKey]bool{}, map[hostKey]bool{}
+// silentHosts returns the hosts whose tested rank is lost, and whose other ranks do not
+// answer either. All share one timeout, since there may be thousands.
+func (e *examiner) silentHosts(ctx context.Context, leader *agent.Leader, members, tested []agent.Member) map[hostKey]bool {
+	silent := map[hostKey]bool{}
 	for _, m := range tested {
 		silent[hostKeyOf(m)] = leader.Lost(m)
 	}
+	ctx, cancel := context.WithTimeout(ctx, e.timeout)
+	defer cancel()
+	due := slices.DeleteFunc(slices.Clone(members), func(m agent.Member) bool { return !silent[hostKeyOf(m)] })
+	answered := make([]bool, len(due))
+	agent.Each(len(due), func(i int) { answered[i] = leader.Ping(ctx, due[i]) })
+	for i, m := range due {
+		if answered[i] {
+			delete(silent, hostKeyOf(m))
+		}
+	}
+	return silent
+}
+
+// absentees finds the absent among members. Of each host, only the rank in tested
+// has been asked since they gave their facts.
+func (e *examiner) absentees(ctx context.Context, leader *agent.Leader, members, tested []agent.Member) absence {
+	a := absence{missing: leader.Missing(), nodes: e.info.NumNodes, refusal: leader.Refused()}
+	ranksOf, answering, silent := map[int][]agent.Member{}, map[hostKey]bool{}, e.silentHosts(ctx, leader, members, tested)
 	for _, m := range members {
 		switch ranksOf[m.Node] = append(ranksOf[m.Node], m); {
 		case leader.Lost(m):

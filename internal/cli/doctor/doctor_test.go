@@ -217,6 +217,7 @@ func TestRanksThatStopAnswering(t *testing.T) {
 		"all other hosts, among the speeds": {5, amongSpeeds, []int{2, 3, 4, 5, 6, 7, 8, 9}, "n0"},
 		"most hosts":                        {5, afterFacts, []int{4, 5, 6, 7, 8, 9}, ""},
 		"one rank of the only other host":   {2, beforeFacts, []int{3}, "n1"},
+		"the tested rank of that host":      {2, amongSpeeds, []int{2}, "n1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var all []*rank
