@@ -200,6 +200,33 @@ func TestItAlwaysReports(t *testing.T) {
 	running.Wait()
 }
 
+func TestALoneLeaderWithNoTimeLeftReports(t *testing.T) {
+	var report *Report
+	e, err := newExaminer(Config{
+		Start: time.Now(), Root: t.TempDir(), Environ: []string{"SLURMD_NODENAME=n0"},
+		Detect: func(context.Context, bool) (detectors.ClusterInfo, error) {
+			return detectors.ClusterInfo{
+				Launcher: slurm, JobID: strings.ToLower(rand.Text()), WorldSize: 3, CoordinatorAddr: "127.0.0.1", LocalSize: 1, NumNodes: 3,
+			}, nil
+		},
+		Plan:     func(detectors.ClusterInfo) (nccltune.Plan, error) { return nccltune.Plan{}, nil },
+		Progress: func(string) {},
+		Publish:  func(r *Report) error { report = r; return nil },
+	})
+	if err == nil {
+		err = e.start(t.Context())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer e.agent.Close()
+	e.facts() // its collection reads testsBy
+	e.testsBy = e.Start
+	if err := e.lead(t.Context(), e.agent.Lead()); !errors.Is(err, ErrFailed) || len(report.Hosts) != 1 || fmt.Sprint(report.BadHosts) != "[n0]" {
+		t.Errorf("got %v and %+v", err, report)
+	}
+}
+
 // A logWatcher is called with each line of a log.
 type logWatcher func(line string)
 

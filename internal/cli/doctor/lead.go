@@ -75,13 +75,15 @@ func (e *examiner) lead(ctx context.Context, leader *agent.Leader) error {
 	return err
 }
 
-// gatherFacts returns the facts of the members that answer.
+// gatherFacts returns the facts of the members that answer, and this rank's even if ctx has ended.
 func (e *examiner) gatherFacts(ctx context.Context, leader *agent.Leader, members []agent.Member) (answered []facts) {
 	all, ok := make([]facts, len(members)), make([]bool, len(members))
 	agent.Each(len(members), func(i int) { ok[i] = leader.FactsOf(ctx, members[i], e.factsWait(), &all[i]) })
 	for i, f := range all {
 		if ok[i] {
 			answered = append(answered, f)
+		} else if members[i].Rank == e.info.Rank {
+			answered = append(answered, e.factsAt(members[i].Addr()))
 		}
 	}
 	return answered
