@@ -148,6 +148,14 @@ func TestPathsToDeadHostsAreHeldAgainstNoOther(t *testing.T) {
 	}
 }
 
+// To a leader that is cut off, all other hosts are dead.
+func TestOneHostsPathsAreNotEveryPath(t *testing.T) {
+	c := &cluster{hosts: 6, dead: map[int]bool{1: true, 2: true, 3: true, 4: true, 5: true}}
+	if r, got := c.examine(); r.Everywhere != Good || got != "[]" {
+		t.Errorf("got %q and %s", r.Everywhere, got)
+	}
+}
+
 func TestWhenAllAreAlike(t *testing.T) {
 	if r, _ := (&cluster{hosts: 7, minRate: 2 * fullRate}).examine(); len(r.Faults) != 7 || r.Faults[0].State != BelowMinimum {
 		t.Errorf("below the minimum, the faults are %v", r.Faults)

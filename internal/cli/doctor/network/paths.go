@@ -72,11 +72,12 @@ func (e *examination) tryPaths(ctx context.Context, hosts int) {
 // with most first. A broken path that this leaves is the fault of both its ends.
 // A silent host is left out, and its paths are not held against their other ends.
 func (e *examination) blamePaths(hosts int) {
-	if hosts > 2 && e.Paths > 2 && len(e.broken) == e.Paths {
+	noneWorks := len(e.broken) == e.Paths
+	maps.DeleteFunc(e.broken, func(p pair, _ State) bool { return e.silent[p[0]] || e.silent[p[1]] })
+	if noneWorks && len(e.broken) > 2 {
 		e.Everywhere = commonest(slices.Collect(maps.Values(e.broken)))
 		return
 	}
-	maps.DeleteFunc(e.broken, func(p pair, _ State) bool { return e.silent[p[0]] || e.silent[p[1]] })
 	others, count := make([][]int, hosts), make([]int, hosts)
 	for p := range e.broken {
 		others[p[0]], others[p[1]] = append(others[p[0]], p[1]), append(others[p[1]], p[0])
