@@ -3,7 +3,7 @@
 //
 // First every host tries the path to every other. Then hosts measure their
 // speed in pairs, all pairs of a round at once, and each suspect is measured
-// again with a partner known to be good. The number of rounds is fixed.
+// again with a partner known to be good. The number of rounds is bounded.
 package network
 
 import "context"

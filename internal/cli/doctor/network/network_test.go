@@ -142,6 +142,15 @@ func TestAnyTwoHostsMayShareAMachineOrBeSlow(t *testing.T) {
 	}
 }
 
+func TestASlowPathBesideHostsThatShareAMachine(t *testing.T) {
+	for minRate, want := range map[float64]string{0: "[slow[5 6]]", 500: "[below minimum[5 6]]"} {
+		c := &cluster{hosts: 8, machine: map[int]int{0: 1, 1: 1, 2: 1}, pathRate: map[pair]float64{{5, 6}: 100}, minRate: minRate}
+		if _, got := c.examine(); got != want || c.rounds > maxRounds+1 {
+			t.Errorf("got %s in %d rounds, want %s", got, c.rounds, want)
+		}
+	}
+}
+
 func TestPathsToDeadHostsAreHeldAgainstNoOther(t *testing.T) {
 	if _, got := (&cluster{hosts: 5, dead: map[int]bool{2: true, 3: true}}).examine(); got != "[]" {
 		t.Errorf("got %s", got)

@@ -51,6 +51,22 @@ func (e *examination) measure(ctx context.Context) {
 	// A speed that under half of the hosts reach is not usual: those may share a machine.
 	// The retests cannot raise it, since they run with less beside them.
 	e.Usual = min(e.Usual, e.quantile(0.5, func(s Speed) float64 { return s.Ceiling }))
+	// Hosts that only now count as good may have a slow path between them.
+	for range retests {
+		e.measurePairs(ctx, e.unconfirmedPairs(), true)
+	}
+}
+
+// unconfirmedPairs returns suspect paths between good hosts that have been measured only once. No two share a host.
+func (e *examination) unconfirmedPairs() (pairs []pair) {
+	speeds, busy := e.hostSpeeds(), map[int]bool{}
+	free := func(host int) bool { return !busy[host] && e.judge(speeds[host]) == Good }
+	for _, l := range e.sortedLinks() {
+		if l.tries == 1 && e.judge(l.Speed) != Good && free(l.From) && free(l.To) {
+			busy[l.From], busy[l.To], pairs = true, true, append(pairs, pairOf(l.From, l.To))
+		}
+	}
+	return pairs
 }
 
 // measurePairs measures one direction of each pair and then the other. Noise
