@@ -33,12 +33,13 @@ type engineRun struct {
 }
 
 func (e *examiner) leadEngine(ctx context.Context, r *Report) error {
-	run, err := e.runEngine(ctx, e.testsBy)
+	w := e.witness(ctx)
+	run, err := e.runEngine(ctx, e.testsBy, w)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	if err != nil {
-		r.addEngineFailure(err, e.witness(ctx).judge(err))
+		r.addEngineFailure(err, w.judge(err))
 		return e.publish(r)
 	}
 	defer run.comm.Close()
@@ -51,7 +52,8 @@ func (e *examiner) leadEngine(ctx context.Context, r *Report) error {
 }
 
 func (e *examiner) followEngine(ctx context.Context) error {
-	run, err := e.runEngine(ctx, e.exitBy.Add(-e.margin))
+	w := e.witness(ctx)
+	run, err := e.runEngine(ctx, e.exitBy.Add(-e.margin), w)
 	if err == nil {
 		defer run.comm.Close()
 		waiting, cancel := context.WithDeadline(ctx, e.exitBy)
@@ -66,8 +68,7 @@ func (e *examiner) followEngine(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if e.agent.Self().Deputy == 1 {
-		w := e.witness(ctx)
+	if w != nil {
 		if v := w.judge(err); v.deputyReports {
 			r := e.newReport([]facts{e.factsAt(w.self.Addr())})
 			for _, m := range w.members {
@@ -82,14 +83,17 @@ func (e *examiner) followEngine(ctx context.Context) error {
 	return ErrReportedElsewhere
 }
 
-// runEngine joins the ranks and runs the checks, until the deadline.
-func (e *examiner) runEngine(ctx context.Context, deadline time.Time) (engineRun, error) {
+// runEngine joins the ranks and runs the checks, until the deadline. w may be nil.
+func (e *examiner) runEngine(ctx context.Context, deadline time.Time, w *witness) (engineRun, error) {
 	e.agent.Close() // the engine may need its ports
 	return before(ctx, deadline.Add(e.margin), func(ctx context.Context) (run engineRun, err error) {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
 		if run.comm, err = collective.Join(ctx, e.info, collective.WithLogger(e.settings.Log)); err != nil {
 			return run, err
+		}
+		if w != nil {
+			go w.watch(ctx, run.comm.Err)
 		}
 		if err = e.check(ctx, &run); err != nil {
 			run.comm.Close()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/clusterenv/sdk/collective"
@@ -15,15 +16,25 @@ const (
 	probedHosts = 8
 	// leastProbe is the time below which a host's silence shows nothing.
 	leastProbe = 100 * time.Millisecond
+	// watchInterval is how often a witness looks for a failure that no call has met.
+	watchInterval = 50 * time.Millisecond
 )
 
-// A witness is rank 0 or the first deputy, after the engine has failed. The
+// A witness is rank 0 or the first deputy, which judge a failure of the engine. The
 // engine's error alone will not do: a host that is cut off finds its peers lost.
 type witness struct {
 	self    agent.Member
 	members []agent.Member // all ranks, in order
-	// reaches reports whether the host of any of these ranks answers.
-	reaches func([]agent.Member) bool
+	// These report whether any other host answers, and whether rank 0's does. Each keeps its first result.
+	reachesOthers, reachesFirst func() bool
+}
+
+// newWitness takes a function that reports whether the host of any of some ranks answers.
+func newWitness(self agent.Member, members []agent.Member, reaches func([]agent.Member) bool) *witness {
+	w := &witness{self: self, members: members}
+	w.reachesOthers = sync.OnceValue(func() bool { others := w.otherHosts(); return others == nil || reaches(others) })
+	w.reachesFirst = sync.OnceValue(func() bool { return hostKeyOf(self) == hostKeyOf(members[0]) || reaches(members[:1]) })
+	return w
 }
 
 // A verdict says where a failure of the engine lies.
@@ -35,19 +46,38 @@ type verdict struct {
 	deputyReports bool
 }
 
-func (e *examiner) witness(ctx context.Context) witness {
+// witness returns nil if this rank is none.
+func (e *examiner) witness(ctx context.Context) *witness {
+	if e.info.Rank != 0 && e.agent.Self().Deputy != 1 {
+		return nil
+	}
 	members, _ := e.agent.Members()
-	return witness{e.agent.Self(), members, func(ranks []agent.Member) bool {
+	return newWitness(e.agent.Self(), members, func(ranks []agent.Member) bool {
 		wait := min(e.timeout, time.Until(e.exitBy)) / 2 // the other ranks exit after e.timeout
 		ctx, cancel := context.WithTimeout(ctx, wait)
 		defer cancel()
 		return wait < leastProbe || agent.AnyHostIsUp(ctx, ranks)
-	}}
+	})
 }
 
-func (w witness) judge(err error) verdict {
+// watch tries the other hosts as soon as failure returns an error. A check may be stuck in
+// a C library until the other ranks have exited, and a finished pod's address answers no more.
+func (w *witness) watch(ctx context.Context, failure func() error) {
+	for failure() == nil {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(watchInterval):
+		}
+	}
+	if w.reachesOthers() {
+		w.reachesFirst()
+	}
+}
+
+func (w *witness) judge(err error) verdict {
 	switch others := w.otherHosts(); {
-	case others == nil || w.reaches(others):
+	case w.reachesOthers():
 	case len(others) == 1:
 		return verdict{[]int{w.self.Rank, others[0].Rank}, w.self.Host + " and " + others[0].Host + " cannot reach each other", true}
 	default:
@@ -65,14 +95,14 @@ func (w witness) judge(err error) verdict {
 	case slices.ContainsFunc(w.members, func(m agent.Member) bool { return hostKeyOf(m) == hostKeyOf(first) && lost(m) }):
 		// When a host dies, the error names any one of its ranks.
 		return verdict{ranks: ranks, deputyReports: true}
-	case !w.reaches(w.members[:1]):
+	case !w.reachesFirst():
 		return verdict{[]int{first.Rank}, first.Host + " is out of reach", true}
 	}
 	return verdict{ranks: ranks}
 }
 
 // otherHosts returns the first rank of up to probedHosts other hosts, spread over the job.
-func (w witness) otherHosts() (firsts []agent.Member) {
+func (w *witness) otherHosts() (firsts []agent.Member) {
 	hosts := slices.DeleteFunc(groupBy(w.members, hostKeyOf), func(g group[hostKey, agent.Member]) bool { return g.key == hostKeyOf(w.self) })
 	n := min(len(hosts), probedHosts)
 	for i := range n {

@@ -13,6 +13,13 @@ import (
 	"github.com/clusterenv/sdk/internal/sys/secret"
 )
 
+func (j *job) members() (members []agent.Member) {
+	for _, f := range j.facts {
+		members = append(members, agent.Member{Rank: f.Rank, Node: f.Node, Host: f.Host})
+	}
+	return members
+}
+
 func TestWhoReportsAFailureOfTheEngine(t *testing.T) {
 	const ranksEach, deputy, none, noReport = 8, 8, -1, "no report"
 	lost := func(rank int) error { return &collective.RankError{Rank: rank, Err: collective.ErrLost} }
@@ -38,13 +45,10 @@ func TestWhoReportsAFailureOfTheEngine(t *testing.T) {
 		"another dies on the only host": {1, 1, none, lost(2), noReport},
 	} {
 		j := healthyJob(c.hosts, ranksEach)
-		w := witness{reaches: func(ranks []agent.Member) bool {
+		members := j.members()
+		w := newWitness(members[c.self], members, func(ranks []agent.Member) bool {
 			return c.self/ranksEach != c.cutOff && slices.ContainsFunc(ranks, func(m agent.Member) bool { return m.Node != c.cutOff })
-		}}
-		for _, f := range j.facts {
-			w.members = append(w.members, agent.Member{Rank: f.Rank, Node: f.Node, Host: f.Host})
-		}
-		w.self = w.members[c.self]
+		})
 		got := noReport
 		if v := w.judge(c.err); c.self == 0 || v.deputyReports {
 			r := j.unconcluded()
@@ -54,6 +58,19 @@ func TestWhoReportsAFailureOfTheEngine(t *testing.T) {
 		}
 		if got != c.bad {
 			t.Errorf("%s: got %q, want %q", name, got, c.bad)
+		}
+	}
+}
+
+func TestALateWitnessJudgesByTheTimeOfTheFailure(t *testing.T) {
+	members, lost := healthyJob(5, 1).members(), &collective.RankError{Rank: 3, Err: collective.ErrLost}
+	for _, self := range members[:2] {
+		exited := false
+		w := newWitness(self, members, func([]agent.Member) bool { return !exited })
+		w.watch(t.Context(), func() error { return lost })
+		exited = true
+		if v := w.judge(lost); v.cut != "" || v.deputyReports || !slices.Equal(v.ranks, []int{3}) {
+			t.Errorf("rank %d finds %+v", self.Rank, v)
 		}
 	}
 }
