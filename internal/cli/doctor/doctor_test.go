@@ -173,7 +173,7 @@ func TestItAlwaysReports(t *testing.T) {
 		"a rank leaves":       {onRank(1, func(_ context.Context, comm *collective.Comm) { comm.Close() }), "rank 1", "n0"},
 		"rank 0 leaves": {func(r *rank) {
 			if onRank(0, func(_ context.Context, comm *collective.Comm) { comm.Close() })(r); r.info.Rank == 0 {
-				r.Publish = func(*Report) error { return nil } // as if it had died
+				r.Publish = func(*Report) error { return os.ErrClosed } // as if it had died
 			}
 		}, "rank 0", "n0"},
 		"a rank is claimed twice": {func(r *rank) {
@@ -224,6 +224,31 @@ func TestALoneLeaderWithNoTimeLeftReports(t *testing.T) {
 	e.testsBy = e.Start
 	if err := e.lead(t.Context(), e.agent.Lead()); !errors.Is(err, ErrFailed) || len(report.Hosts) != 1 || fmt.Sprint(report.BadHosts) != "[n0]" {
 		t.Errorf("got %v and %+v", err, report)
+	}
+}
+
+func TestRankZeroAloneReportsItsNeighboursLoss(t *testing.T) {
+	t.Parallel()
+	var all []*rank
+	published := make(chan struct{})
+	report := examine(t, 2, 2, func(r *rank) {
+		if all = append(all, r); r.info.Rank == 0 {
+			publish := r.Publish
+			r.Publish = func(report *Report) error { defer close(published); return publish(report) }
+		}
+		r.checks = []Check{{"GPUs", func(_ context.Context, comm *collective.Comm) (Outcome, error) {
+			switch comm.Rank() {
+			case 1:
+				comm.Close()
+			case 2: // the deputy judges only once rank 0 has returned
+				<-published
+				all[0].stop()
+			}
+			return Outcome{}, nil
+		}}}
+	})
+	if !slices.Equal(report.BadHosts, []string{"n0"}) {
+		t.Errorf("the bad hosts are %v, and the findings %+v", report.BadHosts, report.Findings)
 	}
 }
 

@@ -32,7 +32,8 @@ type engineRun struct {
 	outcomes   []outcome // by rank
 }
 
-func (e *examiner) leadEngine(ctx context.Context, r *Report) error {
+// leadEngine completes and publishes r. It calls reported if that tells of a failure of the engine.
+func (e *examiner) leadEngine(ctx context.Context, r *Report, reported func()) error {
 	w := e.witness(ctx)
 	run, err := e.runEngine(ctx, e.testsBy, w)
 	if ctx.Err() != nil {
@@ -40,7 +41,10 @@ func (e *examiner) leadEngine(ctx context.Context, r *Report) error {
 	}
 	if err != nil {
 		r.addEngineFailure(err, w.judge(err))
-		return e.publish(r)
+		if err = e.publish(r); errors.Is(err, ErrFailed) {
+			reported()
+		}
+		return err
 	}
 	defer run.comm.Close()
 	r.addEngine(run.reductions, run.outcomes)
@@ -69,7 +73,7 @@ func (e *examiner) followEngine(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	if w != nil {
-		if v := w.judge(err); v.deputyReports {
+		if v := w.judge(err); v.deputyReports && (v.cut != "" || !e.leaderReported(ctx)) {
 			r := e.newReport([]facts{e.factsAt(w.self.Addr())})
 			for _, m := range w.members {
 				r.names[m.Rank] = m.Host
@@ -81,6 +85,13 @@ func (e *examiner) followEngine(ctx context.Context) error {
 	}
 	e.awaitReport(ctx)
 	return ErrReportedElsewhere
+}
+
+// leaderReported gives a rank 0 that has outlived another rank of its host a moment to say so.
+func (e *examiner) leaderReported(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, e.witnessWait())
+	defer cancel()
+	return e.agent.LeaderReported(ctx)
 }
 
 // runEngine joins the ranks and runs the checks, until the deadline. w may be nil.

@@ -61,8 +61,10 @@ func (e *examiner) lead(ctx context.Context, leader *agent.Leader) error {
 		r.skip(sectionAllReduce, "the allreduce, which needs every rank and a working network")
 	default:
 		e.Progress("checking allreduce")
+		reported, untie := leader.Tether(tests, members)
+		defer untie()
 		leader.Order(tests, members, agent.Join)
-		return e.leadEngine(ctx, r)
+		return e.leadEngine(ctx, r, reported)
 	}
 	err := e.publish(r)
 	order := agent.Pass

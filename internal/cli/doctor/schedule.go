@@ -55,6 +55,9 @@ func (s schedule) factsBy() time.Time {
 	return time.Now().Add(min(s.factsWait(), time.Until(s.testsBy)))
 }
 
+// witnessWait bounds each wait of a witness. The other ranks exit one timeout after a failure.
+func (s schedule) witnessWait() time.Duration { return min(s.timeout, time.Until(s.exitBy)) / 2 }
+
 // before returns f's result, or gives up on it at the deadline: f may be stuck in a C library.
 func before[T any](ctx context.Context, deadline time.Time, f func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithDeadlineCause(ctx, deadline, errTimeLimit)

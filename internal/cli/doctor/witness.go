@@ -53,7 +53,7 @@ func (e *examiner) witness(ctx context.Context) *witness {
 	}
 	members, _ := e.agent.Members()
 	return newWitness(e.agent.Self(), members, func(ranks []agent.Member) bool {
-		wait := min(e.timeout, time.Until(e.exitBy)) / 2 // the other ranks exit after e.timeout
+		wait := e.witnessWait()
 		ctx, cancel := context.WithTimeout(ctx, wait)
 		defer cancel()
 		return wait < leastProbe || agent.AnyHostIsUp(ctx, ranks)

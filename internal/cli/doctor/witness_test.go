@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -80,7 +81,7 @@ func TestTheDeputyReportsForRankZerosHost(t *testing.T) {
 	report := examine(t, 2, 2, func(r *rank) {
 		switch all = append(all, r); r.info.Rank {
 		case 0:
-			r.Publish = func(*Report) error { return nil } // as if it had died
+			r.Publish = func(*Report) error { return os.ErrClosed } // as if it had died
 		case 2:
 			publish := r.Publish
 			r.Publish = func(report *Report) error {

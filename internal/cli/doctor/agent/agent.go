@@ -17,6 +17,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/clusterenv/sdk/detectors"
@@ -76,6 +77,7 @@ type Agent struct {
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	tether  atomic.Pointer[chan bool] // gets whether the leader has reported
 
 	checkingIn  context.Context // ends with the check-in
 	endCheckIn  func()
@@ -177,7 +179,7 @@ func (a *Agent) newServer(listener net.Listener, purpose wire.Purpose) *socket.S
 	}
 }
 
-// Close ends all of the agent's connections, and frees its ports.
+// Close ends all of the agent's connections but a tether, and frees its ports.
 func (a *Agent) Close() {
 	a.stop()
 	for _, server := range []*socket.Server{a.ownRegistry, a.server} {
@@ -253,10 +255,16 @@ func (a *Agent) hear() {
 
 // serve answers the one request of a connection.
 func (a *Agent) serve(conn net.Conn) {
-	defer conn.Close()
-	defer context.AfterFunc(a.ctx, func() { conn.Close() })()
+	detach := context.AfterFunc(a.ctx, func() { conn.Close() })
+	defer detach()
 	var req request
-	if readMessage(conn, &req) != nil {
+	err := readMessage(conn, &req)
+	if err == nil && req.Op == opTether && detach() {
+		go a.holdTether(conn)
+		return
+	}
+	defer conn.Close()
+	if err != nil {
 		return
 	}
 	switch req.Op {

@@ -38,6 +38,7 @@ const (
 	opOrder   op = "order"
 	opForward op = "forward" // pass Forward on to Members[0]
 	opPing    op = "ping"
+	opTether  op = "tether"  // keep the connection, on which the leader says once that it has reported
 	opEcho    op = "echo"    // return the echoSize bytes that follow, in Small packets or not
 	opReceive op = "receive" // read for Duration, and return the speed
 )
