@@ -98,6 +98,7 @@ func (c *Comm) Err() error { return c.core.Err() }
 
 // Close waits as [Comm.Wait] does, and until the messages sent from GPU to GPU have been
 // read, unless the Comm has failed. Then it releases the Comm. Buffers stay valid.
+// If a call has been captured in a graph, the host's timeout bounds that wait.
 //
 // Close may also wait up to five seconds for this host's other ranks to close. What the
 // ring has shared with a later one is released once that one has closed or died. If NCCL

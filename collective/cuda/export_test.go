@@ -20,3 +20,8 @@ func WithOnePass(size int) Option {
 func WithTestLimit(d time.Duration) Option {
 	return Option{func(cfg *communicator.Config) { cfg.TestLimit = d }}
 }
+
+// WithCloseLimit sets how long Close waits after a capture.
+func WithCloseLimit(d time.Duration) Option {
+	return Option{func(cfg *communicator.Config) { cfg.CloseLimit = d }}
+}

@@ -128,6 +128,30 @@ func replayPastAClose(t *testing.T, call func(*rank, *cuda.Comm, cuda.Buffer[int
 	})
 }
 
+// Rank 0 sees no sign that rank 1 is done, as if that had closed in another network namespace.
+func TestCloseGivesUpOnAReplayedSend(t *testing.T) {
+	job{backend: cuda.Ring, hosts: "00", doublesOnly: true}.run(t, func(r *rank) {
+		c, buf := r.join(cuda.WithCloseLimit(50*time.Millisecond)), alloc[int32](r, 100)
+		replay, destroy := r.capture(c, func() error {
+			if r.id == 0 {
+				return cuda.Send(r.Context(), c, buf, 1)
+			}
+			return cuda.Recv(r.Context(), c, buf, 0)
+		})
+		if r.id == 1 {
+			destroy()
+			r.eventually("the failure", func() bool { return c.Err() != nil })
+			r.mustBlame(c.Err(), 0)
+			r.must(c.Close())
+			return
+		}
+		replay()
+		r.must(c.Wait(r.Context()))
+		destroy()
+		r.mustSay(c.Close(), "did not finish within 50ms of Close")
+	})
+}
+
 // Rank 0's call is in flight, and so is being polled, for the whole of its capture on another stream.
 func TestBackgroundWorkSparesACapture(t *testing.T) {
 	each(t, []job{{backend: cuda.NCCL, hosts: "00"}, {backend: cuda.Ring, hosts: "01", doublesOnly: true}}, func(r *rank) {

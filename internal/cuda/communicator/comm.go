@@ -12,6 +12,7 @@ import (
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/cuda/driver"
+	"github.com/clusterenv/sdk/internal/settings"
 )
 
 // closeGrace bounds each of Close's waits for what may never come.
@@ -167,7 +168,9 @@ func (c *Comm) Close() (err error) {
 			c.mu.Lock()
 		}
 		defer c.mu.Unlock()
-		if ctx := context.Background(); c.Err() == nil {
+		if c.Err() == nil {
+			ctx, cancel := c.closeContext()
+			defer cancel()
 			err = c.doLocked(ctx, func() error { return c.finish(ctx) })
 		}
 		c.closedHealthy.Store(c.Err() == nil)
@@ -188,6 +191,17 @@ func (c *Comm) Close() (err error) {
 		}
 	})
 	return err
+}
+
+// closeContext bounds Close's wait if a graph may have been replayed. The proxy sees no
+// replay, so nothing else may tell that a peer in another network namespace has closed.
+func (c *Comm) closeContext() (context.Context, context.CancelFunc) {
+	if !c.sibling.captured.Load() {
+		return context.WithCancel(context.Background())
+	}
+	return context.WithTimeoutCause(context.Background(), c.cfg.CloseLimit, fmt.Errorf(
+		"the stream's work did not finish within %v of Close (WithTimeout, or %s); all ranks must replay their graphs alike: %w",
+		c.cfg.CloseLimit, settings.TimeoutVar, context.DeadlineExceeded))
 }
 
 // finish waits for the Comm's work, and until its process may exit.

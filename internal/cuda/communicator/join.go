@@ -24,10 +24,11 @@ type Config struct {
 
 	// The rest is the same on all ranks, and only tests set it. The defaults have not been
 	// tuned on hardware.
-	Segment   int           // bytes that cross between a GPU and the network at a time
-	Window    int           // bytes of device memory through which buffers are staged
-	OnePass   int           // the most bytes that a rank reads to reduce a whole buffer by itself
-	TestLimit time.Duration // for the self-test of kernels that wait
+	Segment    int           // bytes that cross between a GPU and the network at a time
+	Window     int           // bytes of device memory through which buffers are staged
+	OnePass    int           // the most bytes that a rank reads to reduce a whole buffer by itself
+	TestLimit  time.Duration // for the self-test of kernels that wait
+	CloseLimit time.Duration // for Close to wait after a capture; by default the host's timeout
 }
 
 func (cfg Config) withDefaults() Config {
@@ -46,6 +47,7 @@ func Join(ctx context.Context, host *collective.Comm, device *Device, cfg Config
 		s.Timeout, settings.TimeoutVar, context.DeadlineExceeded))
 	defer cancel()
 
+	cfg.CloseLimit = cmp.Or(cfg.CloseLimit, s.Timeout)
 	world, err := host.Split(ctx, 0, host.Rank())
 	if err != nil {
 		return nil, err
