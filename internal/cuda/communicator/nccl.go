@@ -65,7 +65,10 @@ func (b *ncclBackend) start(ctx context.Context, lib nccl.Library, hellos []hell
 	siblings.willWait(c, hellos)
 	c.Reason += "; rank 0 has it from " + hellos[0].NCCLPath
 
-	if err := b.run(ctx, test.allReduce(0)); err != nil {
+	siblings.launching.RLock()
+	err = b.run(ctx, test.allReduce(0))
+	siblings.launching.RUnlock()
+	if err != nil {
 		return err
 	}
 	if err := c.wait(ctx); err != nil {

@@ -228,6 +228,8 @@ func (r *ring) testOnDevice(ctx context.Context, test *selfTest, hellos []hello)
 
 // enqueueTest uses each kind of kernel that waits.
 func (r *ring) enqueueTest(ctx context.Context, test *selfTest) error {
+	siblings.launching.RLock()
+	defer siblings.launching.RUnlock()
 	defer func() { r.onePass = r.c.cfg.OnePass }()
 	for part, onePass := range []int{testBytes * r.c.size, 0} {
 		r.onePass = onePass

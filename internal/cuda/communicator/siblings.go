@@ -16,7 +16,7 @@ import (
 var siblings siblingSet
 
 type siblingSet struct {
-	launching sync.RWMutex // a Comm reads it for the length of a call
+	launching sync.RWMutex // a Comm reads it while it enqueues kernels that may wait
 
 	mu      sync.Mutex
 	comms   []*Comm
