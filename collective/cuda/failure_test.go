@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -135,13 +136,14 @@ func TestSurvivorsNameTheLostRankAndGoOn(t *testing.T) {
 				c, buf := r.join(cuda.WithPieces(4096, 4096)), alloc[int32](r, large)
 				r.sumRanks(c, buf)
 				r.barrier()
-				if r.id == victim {
-					time.AfterFunc(50*time.Millisecond, r.die) // at some point within a call
-				}
+				dieSoon := sync.OnceFunc(func() { time.AfterFunc(50*time.Millisecond, r.die) }) // at some point within a call
 				var err error
 				for part := buf.Slice(0, 1<<15); err == nil; {
 					if err = cuda.AllReduce(ctx, c, part, part, collective.Max); err == nil {
 						err = c.Wait(ctx)
+					}
+					if err == nil && r.id == victim { // every rank has left the barrier
+						dieSoon()
 					}
 				}
 				r.mustBlame(err, victim)

@@ -112,13 +112,16 @@ func TestNCCLMessageNeedsItsSender(t *testing.T) {
 		if r.id == 0 {
 			r.control.Stall.Store(1)
 			r.must(cuda.Send(r.Context(), c, buf, 1))
+			r.barrier() // the deadline must not fail rank 1's Recv
 			ctx, cancel := context.WithTimeout(r.Context(), 200*time.Millisecond)
 			defer cancel()
 			r.mustSay(c.Wait(ctx), "deadline")
 			r.eventually("the abort", func() bool { return r.control.Comms.Load() == 0 })
 			r.control.Stall.Store(0)
 		} else {
-			r.mustBlame(r.complete(c, cuda.Recv(r.Context(), c, buf, 0)), 0)
+			r.must(cuda.Recv(r.Context(), c, buf, 0))
+			r.barrier()
+			r.mustBlame(c.Wait(r.Context()), 0)
 		}
 		r.must(c.Close())
 	})
