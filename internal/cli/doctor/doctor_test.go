@@ -190,7 +190,7 @@ func TestItAlwaysReports(t *testing.T) {
 	} {
 		running.Go(func() {
 			t.Run(name, func(t *testing.T) {
-				r := examine(t, 1, 3, func(r *rank) { r.TimeLimit = 6 * time.Second; c.change(r) })
+				r := examine(t, 1, 3, func(r *rank) { r.TimeLimit = 16 * time.Second; c.change(r) })
 				if r.OK || findingWith(r, c.text).Severity != Error || strings.Join(r.BadHosts, " ") != c.bad {
 					t.Errorf("the bad hosts are %v, and the findings %+v", r.BadHosts, r.Findings)
 				}

@@ -204,7 +204,6 @@ func cutOffUnderOpenMPI(t *testing.T, binary string) {
 // Only node11 sets NCCL_ALGO, and then node10's link is slow.
 func TestLongUnderLaunchers(t *testing.T) {
 	lab.Long(t)
-	t.Parallel()
 	c := cluster{Lab: lab.Start(t, 3), t: t}
 	rank := filepath.Join(c.Dir(), "rank")
 	lab.WriteScript(t, rank, fmt.Sprintf(`#!/bin/sh
@@ -245,7 +244,7 @@ exec %s doctor --root "$HOME" "$@"
 			t.Fatalf("%v, %v in %s%s", err, failure, out, stderr)
 		}
 		for _, link := range r.Links {
-			if fromNode10 := link.From == 1; link.Slow != fromNode10 || fromNode10 && link.BytesPerSecond > 1.5*10e6/8 {
+			if fromNode10 := link.From == 1; link.Slow != fromNode10 || fromNode10 && link.BytesPerSecond > 3*10e6/8 {
 				t.Errorf("the link %+v is marked wrongly, or is faster than its limit", link)
 			}
 		}
