@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
@@ -22,6 +24,9 @@ var (
 	healthyRuns = flag.Int("healthy-runs", 1, "how often TestLongLab examines each healthy cluster")
 	labLimit    = flag.Duration("lab-limit", 12*time.Second, "the time limit of TestLongLab's runs in which a host is out of reach")
 )
+
+// labsAtOnce leaves the hosts of TestLongLab enough of two CPUs to answer in time.
+const labsAtOnce = 4
 
 var labHosts = []string{"node9", "node10", "node11", "node12", "node13"}
 
@@ -132,22 +137,25 @@ func TestLongLab(t *testing.T) {
 			c.sh(host, "ip link add ib0 link eth0 type macvlan mode bridge; ip addr add 10.%d.0.%s/24 dev ib0; ip link set ib0 up", subnet, host[len("node"):])
 		}
 	}
-	short, brisk := "--time-limit="+labLimit.String(), "--peer-timeout=2s"
+	short, brisk := "--time-limit="+labLimit.String(), "--peer-timeout=4s"
 
-	var running sync.WaitGroup // the runs mostly wait, and t.Parallel would allow only one for each CPU
-	running.Go(func() { t.Run("cut off under Open MPI", func(t *testing.T) { cutOffUnderOpenMPI(t, binary) }) })
+	var running errgroup.Group // the runs mostly wait, and t.Parallel would allow only one for each CPU
+	running.SetLimit(labsAtOnce)
+	start := func(name string, test func(*testing.T)) { running.Go(func() error { t.Run(name, test); return nil }) }
+	start("cut off under Open MPI", func(t *testing.T) { cutOffUnderOpenMPI(t, binary) })
 	for name, tc := range map[string]struct {
 		plant     func(cluster)
 		arg       string
 		byHand    bool
 		bad, text string
-		reports   int // if not 1
+		reports   int  // if not 1
+		alone     bool // no link is throttled, so it takes all CPUs
 	}{
 		"healthy":                 {plant: slow(nil)},
-		"healthy at any rate":     {plant: func(cluster) {}, byHand: true},
+		"healthy at any rate":     {plant: func(cluster) {}, byHand: true, alone: true},
 		"under half":              {plant: slow(rates{"node11": "12mbit"}), bad: "node11", text: "node11 is slow"},
 		"slow neighbours":         {plant: slow(rates{"node9": "8mbit", "node10": "8mbit"}), bad: "node9 node10", text: "node9 is slow"},
-		"barely moving":           {plant: slow(rates{"node12": "100kbit"}), arg: brisk, bad: "node12", text: "node12"},
+		"barely moving":           {plant: slow(rates{"node12": "100kbit"}), arg: "--peer-timeout=2s", bad: "node12", text: "node12"}, // it waits out many timeouts
 		"all slow":                {plant: slow(nil), arg: "--min-bandwidth=1Gbit/s", bad: strings.Join(labHosts, " "), text: "below --min-bandwidth"},
 		"cut off":                 {plant: cutOff("node11"), arg: short, bad: "node11", text: "rank 2 did not check in"},
 		"rank 0 cut off":          {plant: cutOff("node9"), arg: short, bad: "node9", text: "node9", reports: 2},
@@ -162,29 +170,32 @@ func TestLongLab(t *testing.T) {
 			c.sh("login", "mkdir -p root/node13/dev; echo '4,1,1,-;NVRM: Xid (PCI:0000:3b:00): 79, gone' >root/node13/dev/kmsg")
 		}, bad: "node13", text: "Xid 79"},
 	} {
-		running.Go(func() {
-			t.Run(name, func(t *testing.T) {
-				c := cluster{lab.Start(t, len(labHosts)), t, binary}
-				tc.plant(c)
-				runs, wantFailed := 1, len(labHosts)
-				if tc.bad == "" {
-					runs, wantFailed = *healthyRuns, 0
+		test := func(t *testing.T) {
+			c := cluster{lab.Start(t, len(labHosts)), t, binary}
+			tc.plant(c)
+			runs, wantFailed := 1, len(labHosts)
+			if tc.bad == "" {
+				runs, wantFailed = *healthyRuns, 0
+			}
+			for range runs {
+				reports, failed := c.launch(tc.byHand, strings.Fields(tc.arg)...)
+				if len(reports) != max(tc.reports, 1) || failed != wantFailed {
+					t.Errorf("got %d reports, and %d ranks failed", len(reports), failed)
 				}
-				for range runs {
-					reports, failed := c.launch(tc.byHand, strings.Fields(tc.arg)...)
-					if len(reports) != max(tc.reports, 1) || failed != wantFailed {
-						t.Errorf("got %d reports, and %d ranks failed", len(reports), failed)
-					}
-					for _, r := range reports {
-						if strings.Join(r.BadHosts, " ") != tc.bad || r.OK != (tc.bad == "") || !r.OK && findingWith(&r, tc.text).Text == "" {
-							t.Errorf("the bad hosts are %v; findings %+v; links %+v", r.BadHosts, r.Findings, r.Links)
-						}
+				for _, r := range reports {
+					if strings.Join(r.BadHosts, " ") != tc.bad || r.OK != (tc.bad == "") || !r.OK && findingWith(&r, tc.text).Text == "" {
+						t.Errorf("the bad hosts are %v; findings %+v; links %+v", r.BadHosts, r.Findings, r.Links)
 					}
 				}
-			})
-		})
+			}
+		}
+		if tc.alone {
+			defer t.Run(name, test)
+		} else {
+			start(name, test)
+		}
 	}
-	running.Wait()
+	_ = running.Wait()
 }
 
 // Open MPI's ranks learn the layout from each other, which they cannot if a host is cut off.
