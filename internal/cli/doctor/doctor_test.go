@@ -173,7 +173,7 @@ func TestItAlwaysReports(t *testing.T) {
 		"a rank leaves":       {onRank(1, func(_ context.Context, comm *collective.Comm) { comm.Close() }), "rank 1", "n0"},
 		"rank 0 leaves": {func(r *rank) {
 			if onRank(0, func(_ context.Context, comm *collective.Comm) { comm.Close() })(r); r.info.Rank == 0 {
-				r.Publish = func(*Report) error { return nil } // as if it had died
+				r.Publish = func(*Report) error { return os.ErrClosed } // as if it had died
 			}
 		}, "rank 0", "n0"},
 		"a rank is claimed twice": {func(r *rank) {
@@ -190,7 +190,7 @@ func TestItAlwaysReports(t *testing.T) {
 	} {
 		running.Go(func() {
 			t.Run(name, func(t *testing.T) {
-				r := examine(t, 1, 3, func(r *rank) { r.TimeLimit = 6 * time.Second; c.change(r) })
+				r := examine(t, 1, 3, func(r *rank) { r.TimeLimit = 16 * time.Second; c.change(r) })
 				if r.OK || findingWith(r, c.text).Severity != Error || strings.Join(r.BadHosts, " ") != c.bad {
 					t.Errorf("the bad hosts are %v, and the findings %+v", r.BadHosts, r.Findings)
 				}
@@ -198,6 +198,58 @@ func TestItAlwaysReports(t *testing.T) {
 		})
 	}
 	running.Wait()
+}
+
+func TestALoneLeaderWithNoTimeLeftReports(t *testing.T) {
+	var report *Report
+	e, err := newExaminer(Config{
+		Start: time.Now(), Root: t.TempDir(), Environ: []string{"SLURMD_NODENAME=n0"},
+		Detect: func(context.Context, bool) (detectors.ClusterInfo, error) {
+			return detectors.ClusterInfo{
+				Launcher: slurm, JobID: strings.ToLower(rand.Text()), WorldSize: 3, CoordinatorAddr: "127.0.0.1", LocalSize: 1, NumNodes: 3,
+			}, nil
+		},
+		Plan:     func(detectors.ClusterInfo) (nccltune.Plan, error) { return nccltune.Plan{}, nil },
+		Progress: func(string) {},
+		Publish:  func(r *Report) error { report = r; return nil },
+	})
+	if err == nil {
+		err = e.start(t.Context())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer e.agent.Close()
+	e.facts() // its collection reads testsBy
+	e.testsBy = e.Start
+	if err := e.lead(t.Context(), e.agent.Lead()); !errors.Is(err, ErrFailed) || len(report.Hosts) != 1 || fmt.Sprint(report.BadHosts) != "[n0]" {
+		t.Errorf("got %v and %+v", err, report)
+	}
+}
+
+func TestRankZeroAloneReportsItsNeighboursLoss(t *testing.T) {
+	t.Parallel()
+	var all []*rank
+	published := make(chan struct{})
+	report := examine(t, 2, 2, func(r *rank) {
+		if all = append(all, r); r.info.Rank == 0 {
+			publish := r.Publish
+			r.Publish = func(report *Report) error { defer close(published); return publish(report) }
+		}
+		r.checks = []Check{{"GPUs", func(_ context.Context, comm *collective.Comm) (Outcome, error) {
+			switch comm.Rank() {
+			case 1:
+				comm.Close()
+			case 2: // the deputy judges only once rank 0 has returned
+				<-published
+				all[0].stop()
+			}
+			return Outcome{}, nil
+		}}}
+	})
+	if !slices.Equal(report.BadHosts, []string{"n0"}) {
+		t.Errorf("the bad hosts are %v, and the findings %+v", report.BadHosts, report.Findings)
+	}
 }
 
 // A logWatcher is called with each line of a log.
@@ -217,6 +269,7 @@ func TestRanksThatStopAnswering(t *testing.T) {
 		"all other hosts, among the speeds": {5, amongSpeeds, []int{2, 3, 4, 5, 6, 7, 8, 9}, "n0"},
 		"most hosts":                        {5, afterFacts, []int{4, 5, 6, 7, 8, 9}, ""},
 		"one rank of the only other host":   {2, beforeFacts, []int{3}, "n1"},
+		"the tested rank of that host":      {2, amongSpeeds, []int{2}, "n1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var all []*rank

@@ -32,14 +32,19 @@ type engineRun struct {
 	outcomes   []outcome // by rank
 }
 
-func (e *examiner) leadEngine(ctx context.Context, r *Report) error {
-	run, err := e.runEngine(ctx, e.testsBy)
+// leadEngine completes and publishes r. It calls reported if that tells of a failure of the engine.
+func (e *examiner) leadEngine(ctx context.Context, r *Report, reported func()) error {
+	w := e.witness(ctx)
+	run, err := e.runEngine(ctx, e.testsBy, w)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	if err != nil {
-		r.addEngineFailure(err, e.witness(ctx).judge(err))
-		return e.publish(r)
+		r.addEngineFailure(err, w.judge(err))
+		if err = e.publish(r); errors.Is(err, ErrFailed) {
+			reported()
+		}
+		return err
 	}
 	defer run.comm.Close()
 	r.addEngine(run.reductions, run.outcomes)
@@ -51,7 +56,8 @@ func (e *examiner) leadEngine(ctx context.Context, r *Report) error {
 }
 
 func (e *examiner) followEngine(ctx context.Context) error {
-	run, err := e.runEngine(ctx, e.exitBy.Add(-e.margin))
+	w := e.witness(ctx)
+	run, err := e.runEngine(ctx, e.exitBy.Add(-e.margin), w)
 	if err == nil {
 		defer run.comm.Close()
 		waiting, cancel := context.WithDeadline(ctx, e.exitBy)
@@ -66,9 +72,8 @@ func (e *examiner) followEngine(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if e.agent.Self().Deputy == 1 {
-		w := e.witness(ctx)
-		if v := w.judge(err); v.deputyReports {
+	if w != nil {
+		if v := w.judge(err); v.deputyReports && (v.cut != "" || !e.leaderReported(ctx)) {
 			r := e.newReport([]facts{e.factsAt(w.self.Addr())})
 			for _, m := range w.members {
 				r.names[m.Rank] = m.Host
@@ -82,14 +87,24 @@ func (e *examiner) followEngine(ctx context.Context) error {
 	return ErrReportedElsewhere
 }
 
-// runEngine joins the ranks and runs the checks, until the deadline.
-func (e *examiner) runEngine(ctx context.Context, deadline time.Time) (engineRun, error) {
+// leaderReported gives a rank 0 that has outlived another rank of its host a moment to say so.
+func (e *examiner) leaderReported(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, e.witnessWait())
+	defer cancel()
+	return e.agent.LeaderReported(ctx)
+}
+
+// runEngine joins the ranks and runs the checks, until the deadline. w may be nil.
+func (e *examiner) runEngine(ctx context.Context, deadline time.Time, w *witness) (engineRun, error) {
 	e.agent.Close() // the engine may need its ports
 	return before(ctx, deadline.Add(e.margin), func(ctx context.Context) (run engineRun, err error) {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
 		if run.comm, err = collective.Join(ctx, e.info, collective.WithLogger(e.settings.Log)); err != nil {
 			return run, err
+		}
+		if w != nil {
+			go w.watch(ctx, run.comm.Err)
 		}
 		if err = e.check(ctx, &run); err != nil {
 			run.comm.Close()

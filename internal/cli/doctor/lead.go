@@ -61,8 +61,10 @@ func (e *examiner) lead(ctx context.Context, leader *agent.Leader) error {
 		r.skip(sectionAllReduce, "the allreduce, which needs every rank and a working network")
 	default:
 		e.Progress("checking allreduce")
+		reported, untie := leader.Tether(tests, members)
+		defer untie()
 		leader.Order(tests, members, agent.Join)
-		return e.leadEngine(ctx, r)
+		return e.leadEngine(ctx, r, reported)
 	}
 	err := e.publish(r)
 	order := agent.Pass
@@ -75,13 +77,15 @@ func (e *examiner) lead(ctx context.Context, leader *agent.Leader) error {
 	return err
 }
 
-// gatherFacts returns the facts of the members that answer.
+// gatherFacts returns the facts of the members that answer, and this rank's even if ctx has ended.
 func (e *examiner) gatherFacts(ctx context.Context, leader *agent.Leader, members []agent.Member) (answered []facts) {
 	all, ok := make([]facts, len(members)), make([]bool, len(members))
 	agent.Each(len(members), func(i int) { ok[i] = leader.FactsOf(ctx, members[i], e.factsWait(), &all[i]) })
 	for i, f := range all {
 		if ok[i] {
 			answered = append(answered, f)
+		} else if members[i].Rank == e.info.Rank {
+			answered = append(answered, e.factsAt(members[i].Addr()))
 		}
 	}
 	return answered

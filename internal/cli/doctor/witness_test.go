@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +13,13 @@ import (
 	"github.com/clusterenv/sdk/internal/cli/doctor/agent"
 	"github.com/clusterenv/sdk/internal/sys/secret"
 )
+
+func (j *job) members() (members []agent.Member) {
+	for _, f := range j.facts {
+		members = append(members, agent.Member{Rank: f.Rank, Node: f.Node, Host: f.Host})
+	}
+	return members
+}
 
 func TestWhoReportsAFailureOfTheEngine(t *testing.T) {
 	const ranksEach, deputy, none, noReport = 8, 8, -1, "no report"
@@ -38,13 +46,10 @@ func TestWhoReportsAFailureOfTheEngine(t *testing.T) {
 		"another dies on the only host": {1, 1, none, lost(2), noReport},
 	} {
 		j := healthyJob(c.hosts, ranksEach)
-		w := witness{reaches: func(ranks []agent.Member) bool {
+		members := j.members()
+		w := newWitness(members[c.self], members, func(ranks []agent.Member) bool {
 			return c.self/ranksEach != c.cutOff && slices.ContainsFunc(ranks, func(m agent.Member) bool { return m.Node != c.cutOff })
-		}}
-		for _, f := range j.facts {
-			w.members = append(w.members, agent.Member{Rank: f.Rank, Node: f.Node, Host: f.Host})
-		}
-		w.self = w.members[c.self]
+		})
 		got := noReport
 		if v := w.judge(c.err); c.self == 0 || v.deputyReports {
 			r := j.unconcluded()
@@ -58,12 +63,25 @@ func TestWhoReportsAFailureOfTheEngine(t *testing.T) {
 	}
 }
 
+func TestALateWitnessJudgesByTheTimeOfTheFailure(t *testing.T) {
+	members, lost := healthyJob(5, 1).members(), &collective.RankError{Rank: 3, Err: collective.ErrLost}
+	for _, self := range members[:2] {
+		exited := false
+		w := newWitness(self, members, func([]agent.Member) bool { return !exited })
+		w.watch(t.Context(), func() error { return lost })
+		exited = true
+		if v := w.judge(lost); v.cut != "" || v.deputyReports || !slices.Equal(v.ranks, []int{3}) {
+			t.Errorf("rank %d finds %+v", self.Rank, v)
+		}
+	}
+}
+
 func TestTheDeputyReportsForRankZerosHost(t *testing.T) {
 	var all []*rank
 	report := examine(t, 2, 2, func(r *rank) {
 		switch all = append(all, r); r.info.Rank {
 		case 0:
-			r.Publish = func(*Report) error { return nil } // as if it had died
+			r.Publish = func(*Report) error { return os.ErrClosed } // as if it had died
 		case 2:
 			publish := r.Publish
 			r.Publish = func(report *Report) error {
