@@ -213,6 +213,20 @@ func evenCall(kind string, size, n int) unevenCall {
 	return u
 }
 
+// No rank knows whether the others' buffers are short, and those that are short begin the call in another way.
+func TestUnevenCallThatIsShortOnOneRank(t *testing.T) {
+	const long = 50_000
+	skewed := unevenCall{Kind: "AllToAllV", Ranks: make([]buffers, 3), Counts: [][]int{{1, long, 2}, {long, 0, 1}, {3, 0, 1}}}
+	ctx, w := patient(t), newWorld(t, "aaa")
+	for _, u := range []unevenCall{skewed, evenCall("AllToAllV", 3, long), skewed, skewed, evenCall("AllToAllV", 3, 1)} {
+		w.must(t, func(c *collective.Comm) error { return u.check(ctx, c) })
+	}
+	mustMismatch(t, w, [2]func(*collective.Comm) error{
+		func(c *collective.Comm) error { return evenCall("AllToAllV", 3, long).check(ctx, c) },
+		func(c *collective.Comm) error { return evenCall("AllToAllV", 3, 1).check(ctx, c) },
+	})
+}
+
 // Each rank's own arguments are valid. A rank whose call succeeds must have the right data.
 func TestRanksThatDisagreeOnACount(t *testing.T) {
 	for _, kind := range unevenKinds {

@@ -108,35 +108,46 @@ func (e *Engine) Do(ctx context.Context, a *Args) error {
 		return e.release(m.interrupted())
 	}
 
+	if shape.Uneven {
+		return e.release(e.doUneven(a, &shape))
+	}
 	length := shape.Len // of the source, also on a rank that has none
 	if shape.Kind.SplitsSrc() {
 		length *= e.size
 	}
-	if e.exec.oneHost && !shape.Uneven && length <= e.tuning.Short {
+	if e.exec.oneHost && length <= e.tuning.Short {
 		return e.release(e.host.inOneBarrier(a, &shape, length))
 	}
-	e.exec.reducer, e.exec.divisor = a.arithmetic(shape.Kind.Terms(e.rank, e.size))
-	return e.release(e.bySchedule(a, &shape))
+	return e.release(e.bySchedule(a, &shape, 0))
 }
 
 func (e *Engine) errInvalid(kind wire.CallKind, err error) error {
 	return fmt.Errorf("%v on rank %d: %w", kind, e.rank, err)
 }
 
-func (e *Engine) bySchedule(a *Args, shape *schedule.Shape) error {
-	var checksum uint64
-	if shape.Uneven {
-		e.offsets[0], e.offsets[1] = a.offsets(e.offsets[0], a.SrcCounts), a.offsets(e.offsets[1], a.DstCounts)
-		shape.SrcOffsets, shape.DstOffsets = e.offsets[0], e.offsets[1]
-		checksum = e.checksum(shape, 0, e.size)
+func (e *Engine) doUneven(a *Args, shape *schedule.Shape) (err error) {
+	e.offsets[0], e.offsets[1] = a.offsets(e.offsets[0], a.SrcCounts), a.offsets(e.offsets[1], a.DstCounts)
+	shape.SrcOffsets, shape.DstOffsets = e.offsets[0], e.offsets[1]
+	checksum := e.checksum(shape, 0, e.size)
+	if e.exec.oneHost && max(len(a.Src), len(a.Dst)) <= e.tuning.Short {
+		err = e.host.unevenInOneBarrier(a, shape, checksum)
+	} else {
+		err = e.bySchedule(a, shape, checksum)
 	}
-	sharedSrc, sharedDst := e.host.locate(a.Src, a.Dst, checksum)
-	e.plan.Start(shape, sharedSrc, sharedDst)
-	err := e.exec.runPlan(e.plan, a.Dst, a.Src)
+	if errors.Is(err, errUnlike) {
+		err = e.bySchedule(a, shape, checksum)
+	}
 	if errors.Is(err, errCounts) {
 		return e.findDisagreement(shape, a.elemSize())
 	}
 	return err
+}
+
+func (e *Engine) bySchedule(a *Args, shape *schedule.Shape, checksum uint64) error {
+	e.exec.reducer, e.exec.divisor = a.arithmetic(shape.Kind.Terms(e.rank, e.size))
+	sharedSrc, sharedDst := e.host.locate(a.Src, a.Dst, checksum)
+	e.plan.Start(shape, sharedSrc, sharedDst)
+	return e.exec.runPlan(e.plan, a.Dst, a.Src)
 }
 
 // Err returns the world's first fault, ErrClosed, or nil.

@@ -200,17 +200,19 @@ func (x *executor) apply(s *schedule.Step) error {
 func checksumOf(frame []byte) uint64 { return binary.LittleEndian.Uint64(frame[wire.CallSize:]) }
 
 func (x *executor) leaveBarrier(s *schedule.Step) error {
+	if all := x.announced; all != nil {
+		x.announced = nil
+		if err := x.host.learn(all); err != nil {
+			return err
+		}
+		if x.oneHost && x.host.checksum != 0 {
+			return errCounts
+		}
+	}
 	if s.Op == schedule.Swap {
 		x.host.Swap()
 	}
-	if x.announced == nil {
-		return nil
-	}
-	err := x.host.learn(x.announced)
-	if x.announced = nil; err == nil && x.oneHost && x.host.checksum != 0 {
-		return errCounts
-	}
-	return err
+	return nil
 }
 
 func (x *executor) reduce(s *schedule.Step) {

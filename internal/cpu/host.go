@@ -43,6 +43,7 @@ const (
 	copiesSrc = 1 << iota
 	exportsSrc
 	exportsDst
+	postedLength // the unit of the rest, which are set only by unevenInOneBarrier
 )
 
 // Where the rest is in a slot's inline data. A call that exports its destination has no checksum.
@@ -120,54 +121,6 @@ func (h *host) mismatch(member int) error {
 	return h.monitor.mismatch(int(h.ranks[member]), wire.CallAt(h.In(member).Call[:]))
 }
 
-// inOneBarrier runs a call whose sources, of length bytes, are so short that only the
-// time spent around the wait counts. Each rank posts the whole of its own.
-func (h *host) inOneBarrier(a *Args, s *schedule.Shape, length int) error {
-	paired := h.Size == 2 && length > shm.InlineSize
-	if paired {
-		copy(h.PingPong(1-h.Self), a.Src)
-		h.post(true, 0)
-	} else {
-		copy(h.Out().Data(length), a.Src)
-		h.post(true, len(a.Src))
-	}
-	// What can be worked out while the posts travel is.
-	at, terms, wanted := s.SrcFor(h.Self).Off, s.Kind.Terms(h.Self, h.Size), len(a.Dst) > 0 && s.HasDst(h.Self)
-	reducer, divisor := a.arithmetic(terms)
-	err := h.await()
-	if paired {
-		h.Swap()
-	}
-	if err != nil || !wanted {
-		return err
-	}
-	// A rank's own part is read from its source: a peer may have taken the copy's cache lines.
-	from := func(member int) []byte {
-		switch {
-		case member == h.Self:
-			return a.Src[at:]
-		case paired:
-			return h.PingPong(member)[at:length]
-		}
-		return h.In(member).Data(length)[at:]
-	}
-	switch {
-	case s.Kind.Reduces():
-		for member := range h.operands {
-			h.operands[member] = from(member)
-		}
-		reducer.Reduce(a.Dst, h.operands[:terms], divisor)
-		h.operands[h.Self] = nil // let go of the caller's buffer
-	case s.Kind.FromRoot():
-		copy(a.Dst, from(s.Root))
-	default:
-		for member := range h.Size {
-			copy(a.Dst[member*s.Len:][:s.Len], from(member))
-		}
-	}
-	return nil
-}
-
 // locate begins a call that has a plan, and reports which of its buffers are from Alloc.
 func (h *host) locate(src, dst []byte, checksum uint64) (sharedSrc, sharedDst bool) {
 	h.own, h.checksum = announcement{length: len(src), checksum: checksum}, checksum
@@ -195,6 +148,9 @@ func (h *host) learn(all *schedule.Announcements) error {
 			continue
 		}
 		in := h.In(member)
+		if in.Flags >= postedLength {
+			return errUnlike
+		}
 		field := func(at int) int { return int(binary.LittleEndian.Uint64(in.Inline[at:])) }
 		flag := func(which uint32) uint64 { return uint64(in.Flags/which&1) << member }
 		theirs := schedule.Announcements{
