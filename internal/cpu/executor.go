@@ -103,16 +103,8 @@ func (x *executor) lockstep(steps []schedule.Step) (n int) {
 	}
 	loops, operands := x.loops[:0], x.bufs[:0]
 	for i := range steps[:n] {
-		s, first := &steps[i], len(operands)
-		l := reduce.Loop{Dst: x.bytes(&s.Dst), Stream: s.Stream}
-		if s.Op == schedule.Copy {
-			if src := x.bytes(&s.Src); address(src) != address(l.Dst) {
-				operands = append(operands, src)
-			}
-		} else {
-			operands, l.Reducer, l.Divisor = x.appendOperands(operands, s), x.reducer, x.divisorOf(s)
-		}
-		if l.Srcs = operands[first:]; len(l.Srcs) > 0 {
+		var l reduce.Loop
+		if operands = x.fillLoop(&l, &steps[i], operands); len(l.Srcs) > 0 {
 			loops = append(loops, l)
 		}
 	}
@@ -123,11 +115,20 @@ func (x *executor) lockstep(steps []schedule.Step) (n int) {
 	return n
 }
 
-func (x *executor) appendOperands(operands [][]byte, s *schedule.Step) [][]byte {
-	spans := x.round.OperandsOf(s)
-	for i := range spans {
-		operands = append(operands, x.bytes(&spans[i]))
+// fillLoop makes l do a copy or a reduction, and appends its sources to operands. A copy onto itself has none.
+func (x *executor) fillLoop(l *reduce.Loop, s *schedule.Step, operands [][]byte) [][]byte {
+	first := len(operands)
+	l.Dst, l.Stream = x.bytes(&s.Dst), s.Stream
+	if s.Op != schedule.Copy {
+		l.Reducer, l.Divisor = x.reducer, x.divisorOf(s)
+		spans := x.round.OperandsOf(s)
+		for i := range spans {
+			operands = append(operands, x.bytes(&spans[i]))
+		}
+	} else if src := x.bytes(&s.Src); address(src) != address(l.Dst) {
+		operands = append(operands, src)
 	}
+	l.Srcs = operands[first:]
 	return operands
 }
 
@@ -167,20 +168,10 @@ func (x *executor) runLocal() (moved int, err error) {
 // apply does a local step. For a barrier that is what remains once all have arrived.
 func (x *executor) apply(s *schedule.Step) error {
 	switch s.Op {
-	case schedule.Copy:
-		switch dst, src := x.bytes(&s.Dst), x.bytes(&s.Src); {
-		case address(dst) == address(src):
-		case s.OneWay:
-			x.oneWay.Copy(dst, src)
-		case s.Stream:
-			reduce.CopyStream(dst, src)
-		default:
-			reduce.Copy(dst, src)
-		}
+	case schedule.Copy, schedule.Reduce, schedule.Merge:
+		x.runLoop(s)
 	case schedule.Zero:
 		clear(x.bytes(&s.Dst))
-	case schedule.Reduce, schedule.Merge:
-		x.reduce(s)
 	case schedule.Barrier, schedule.Swap:
 		return x.leaveBarrier(s)
 	case schedule.Sign:
@@ -215,19 +206,29 @@ func (x *executor) leaveBarrier(s *schedule.Step) error {
 	return nil
 }
 
-func (x *executor) reduce(s *schedule.Step) {
-	dst, operands := x.bytes(&s.Dst), x.appendOperands(x.bufs[:0], s)
-	if s.Op == schedule.Merge {
-		var checksum uint64
-		for i, frame := range operands {
-			checksum, operands[i] = checksum+checksumOf(frame), frame[schedule.FrameHeader:]
-		}
-		binary.LittleEndian.PutUint64(dst[wire.CallSize:], checksum)
-		dst = dst[schedule.FrameHeader:]
+func (x *executor) runLoop(s *schedule.Step) {
+	var l reduce.Loop
+	if x.bufs = x.fillLoop(&l, s, x.bufs[:0]); s.Op == schedule.Merge {
+		mergeChecksums(&l)
 	}
-	(&reduce.Loop{Dst: dst, Srcs: operands, Reducer: x.reducer, Divisor: x.divisorOf(s), Stream: s.Stream}).Run()
-	clear(operands) // let go of the caller's buffers
-	x.bufs = operands
+	switch {
+	case len(l.Srcs) == 0:
+	case s.OneWay:
+		x.oneWay.Copy(l.Dst, l.Srcs[0])
+	default:
+		l.Run()
+	}
+	clear(x.bufs) // let go of the caller's buffers
+}
+
+// mergeChecksums adds up the checksums of a loop over frames, and leaves it their data.
+func mergeChecksums(l *reduce.Loop) {
+	var checksum uint64
+	for i, frame := range l.Srcs {
+		checksum, l.Srcs[i] = checksum+checksumOf(frame), frame[schedule.FrameHeader:]
+	}
+	binary.LittleEndian.PutUint64(l.Dst[wire.CallSize:], checksum)
+	l.Dst = l.Dst[schedule.FrameHeader:]
 }
 
 func (x *executor) divisorOf(s *schedule.Step) int {
