@@ -1,7 +1,6 @@
 package message
 
 import (
-	"cmp"
 	"errors"
 	"net"
 	"os"
@@ -13,29 +12,40 @@ import (
 	"github.com/clusterenv/sdk/internal/transport/tcp"
 )
 
-// A socket reads and writes without blocking, from any goroutine, while another waits on it.
+// A socket reads and writes without blocking, from one goroutine at a time, while another waits on it.
 type socket struct {
 	conn net.Conn
 	raw  syscall.RawConn
+
+	// The try in progress is kept here, since a closure for each would be allocated.
+	run   func(fd uintptr)
+	move  func(fd int, parts [][]byte) (int, error)
+	parts [][]byte
+	moved int
+	err   error
 }
 
 func newSocket(conn net.Conn) (*socket, error) {
 	raw, err := conn.(syscall.Conn).SyscallConn()
-	return &socket{conn, raw}, err
+	s := &socket{conn: conn, raw: raw}
+	s.run = func(fd uintptr) { s.moved, s.err = s.move(int(fd), s.parts) }
+	return s, err
 }
 
 func (s *socket) close() { _ = s.conn.Close() }
 
 // tryRead and tryWrite move what they can without waiting.
 
-func (s *socket) tryRead(b []byte) (n int, err error) {
-	closed := s.raw.Control(func(fd uintptr) { n, err = tcp.Read(int(fd), [][]byte{b}) })
-	return n, cmp.Or(closed, err)
-}
+func (s *socket) tryRead(b []byte) (int, error)         { return s.try(tcp.Read, b) }
+func (s *socket) tryWrite(parts ...[]byte) (int, error) { return s.try(tcp.Write, parts...) }
 
-func (s *socket) tryWrite(parts ...[]byte) (n int, err error) {
-	closed := s.raw.Control(func(fd uintptr) { n, err = tcp.Write(int(fd), parts) })
-	return n, cmp.Or(closed, err)
+func (s *socket) try(move func(int, [][]byte) (int, error), parts ...[]byte) (int, error) {
+	s.move, s.parts = move, append(s.parts[:0], parts...)
+	closed := s.raw.Control(s.run)
+	if clear(s.parts); closed != nil { // let go of the caller's buffers
+		return 0, closed
+	}
+	return s.moved, s.err
 }
 
 var doorbellByte = []byte{0}
