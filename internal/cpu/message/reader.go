@@ -10,8 +10,12 @@ import (
 	"github.com/clusterenv/sdk/internal/control/wire"
 )
 
-// readAhead lets one system call fetch the whole of a short message.
-const readAhead = 2 << 10
+const (
+	// readAhead lets one system call fetch the whole of a short message.
+	readAhead = 2 << 10
+	// readBytes bounds a read, during which the kernel holds back acknowledgements (exchange-tcp).
+	readBytes = 256 << 10
+)
 
 // A reader turns the stream from one rank into messages.
 type reader struct {
@@ -201,7 +205,7 @@ func (r *reader) fetch(b []byte) (n int) {
 	switch {
 	case len(r.ahead) > 0:
 	case len(b) >= len(r.buffer):
-		n, err = r.socket.tryRead(b[:min(len(b), burstBytes)])
+		n, err = r.socket.tryRead(b[:min(len(b), readBytes)])
 	default:
 		n, err = r.socket.tryRead(r.buffer)
 		r.ahead = r.buffer[:n]

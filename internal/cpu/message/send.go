@@ -12,8 +12,8 @@ import (
 const (
 	// contextCheck is how often a sender that waits for a socket looks at its context.
 	contextCheck = 10 * time.Millisecond
-	// burstBytes bounds a write, during which the kernel holds back acknowledgements (exchange-tcp).
-	burstBytes = 256 << 10
+	// burstBytes bounds a write, which the scheduler cannot preempt. Shorter ones are slower (exchange-tcp).
+	burstBytes = 2 << 20
 )
 
 // A writer sends messages on the stream to one rank.
