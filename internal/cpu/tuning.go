@@ -30,7 +30,7 @@ type Tuning struct {
 
 // DefaultTuning is the only Tuning that users get.
 var DefaultTuning = Tuning{
-	Tuning: schedule.DefaultTuning, Short: shm.ShortSize, Burst: 256 << 10, Stride: 2 << 10, Pipe: 128 << 10,
+	Tuning: schedule.DefaultTuning, Short: shm.ShortSize, Burst: 1 << 20, Stride: 2 << 10, Pipe: 128 << 10,
 	Group: shm.MaxMembers, LongWait: 5 * time.Second,
 }
 
