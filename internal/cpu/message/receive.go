@@ -24,7 +24,7 @@ func (e *Endpoint) Receive(ctx context.Context, typ Type, buffer []byte, from, t
 		if err := e.check(ctx); err != nil {
 			return Contents{}, err
 		}
-		if e.spin(&q); !q.answered {
+		if e.spin(&q); !q.answered && ctx.Err() == nil {
 			q = e.sleep(q)
 		}
 	}
