@@ -50,7 +50,7 @@ func (w *World) connect(ctx context.Context, rank int, purpose wire.Purpose) (*s
 			return g, nil
 		}
 		hopeless := errors.Is(err, syscall.ECONNREFUSED) || sys.LimitReached(err) || try >= dialTries && !socket.HungUp(err)
-		if hopeless || try == hungUpTries || !sleep(ctx, firstRedial<<try) {
+		if hopeless || try == hungUpTries || !sys.Sleep(ctx, firstRedial<<try) {
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 // faultGrace is how long after a fault a rank waits for what was on its way.
@@ -122,7 +123,7 @@ func (w *World) verdict(ctx context.Context) error {
 // withGrace returns a context that ends faultGrace after the world has failed.
 func (w *World) withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(w.failed, func() { sleep(ctx, faultGrace); cancel() })
+	stop := context.AfterFunc(w.failed, func() { sys.Sleep(ctx, faultGrace); cancel() })
 	return ctx, func() { stop(); cancel() }
 }
 

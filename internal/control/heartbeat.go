@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 const (
@@ -60,7 +61,7 @@ func (w *World) keepWatch() {
 		if w.status.Load() == nil && w.settings.PeerTimeout >= eagerTimeout {
 			ticks = formingTicks
 		}
-		if !sleep(w.ctx, time.Duration(ticks)*interval) {
+		if !sys.Sleep(w.ctx, time.Duration(ticks)*interval) {
 			return
 		}
 		w.mu.Lock()

@@ -16,6 +16,7 @@ import (
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/launcher/address"
 	"github.com/clusterenv/sdk/internal/settings"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 // verdictTimeout is how long a rank whose deadline has passed waits to hear who is missing.
@@ -245,7 +246,7 @@ func (w *World) form(ctx context.Context, record []byte, connect func(context.Co
 		w.mu.Lock()
 		w.notices.sendLocked(notice{kind: deadline, from: w.Rank(), to: w.rootRank})
 		w.mu.Unlock()
-		if sleep(w.failed, verdictTimeout) {
+		if sys.Sleep(w.failed, verdictTimeout) {
 			_ = w.Fail(&wire.Fault{Kind: wire.Missing, Who: w.Claim(w.Rank(), "reached its deadline"), Other: w.Claim(w.rootRank, "does not say who is missing")})
 		}
 	})()
@@ -291,7 +292,7 @@ func (r *rendezvous) remind(report func()) (stop func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for sleep(ctx, min(10*time.Second, r.Settings.Timeout/3)) {
+		for sys.Sleep(ctx, min(10*time.Second, r.Settings.Timeout/3)) {
 			report()
 		}
 	}()

@@ -127,7 +127,7 @@ func (r *root) oversee() {
 	<-waiting.Done()
 	stop()
 	// A port that the user chose may be needed again. One of the series stays, to explain itself to a duplicate.
-	if s := r.Settings; (s.RendezvousPort != 0 || s.LowPort != 0) && r.world.Fault() == nil && sleep(r.ctx, linger) {
+	if s := r.Settings; (s.RendezvousPort != 0 || s.LowPort != 0) && r.world.Fault() == nil && sys.Sleep(r.ctx, linger) {
 		r.close()
 	}
 }

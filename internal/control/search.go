@@ -100,7 +100,7 @@ func (s *search) run(ctx context.Context) (*socket.Greeted, error) {
 		if !named {
 			<-ctx.Done()
 		}
-		sleep(ctx, pause)
+		sys.Sleep(ctx, pause)
 	}
 	s.running.Wait()
 	if s.found != nil {
@@ -133,7 +133,7 @@ func (s *search) tryPorts(ctx context.Context, addr netip.Addr) {
 	ports, rarity := s.rootPorts, time.Duration(0)
 	if s.standby && socket.IsLocal(addr) {
 		s.running.Go(func() {
-			if sleep(ctx, s.StandbyDelay) {
+			if sys.Sleep(ctx, s.StandbyDelay) {
 				s.finish(errHostHere)
 			}
 		})
@@ -150,7 +150,7 @@ func (s *search) tryPorts(ctx context.Context, addr netip.Addr) {
 		pause, slowest := min(firstRetry+size*retryPerRank, slowestRetry), slowestRetry
 		if rarity > 0 {
 			pause, slowest = rarity*rarity*portStagger, rarity*rarity*4*slowestRetry
-			if sleep(due, pause+time.Until(start)); ctx.Err() != nil {
+			if sys.Sleep(due, pause+time.Until(start)); ctx.Err() != nil {
 				return
 			}
 		}
@@ -175,7 +175,7 @@ func (s *search) poll(ctx context.Context, at netip.AddrPort, pause, slowest tim
 		if err == nil || refused || errors.Is(err, wire.ErrStranger) || socket.HungUp(err) {
 			taken()
 		}
-		sleep(ctx, pause/2+rand.N(pause))
+		sys.Sleep(ctx, pause/2+rand.N(pause))
 	}
 }
 

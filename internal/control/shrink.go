@@ -13,6 +13,7 @@ import (
 
 	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 // A survivor with no edge to the leader probes it this often, or once in as many
@@ -265,7 +266,7 @@ func (s shrinker) watchLeader(ctx context.Context, leader int) {
 			}
 			s.suspect(leader, err)
 		}
-		sleep(ctx, max(leaderProbePause, time.Duration(s.Size())*time.Millisecond))
+		sys.Sleep(ctx, max(leaderProbePause, time.Duration(s.Size())*time.Millisecond))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 const (
@@ -95,7 +96,7 @@ func (q *stragglerQuery) spreadLocked() {
 	}
 	q.due = true
 	w.running.Go(func() {
-		sleep(w.ctx, queryPause)
+		sys.Sleep(w.ctx, queryPause)
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		q.due = false

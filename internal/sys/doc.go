@@ -1,3 +1,3 @@
 // Package sys has what several packages need to know of the operating system:
-// lists of environment variables, exit statuses and resource limits.
+// lists of environment variables, exit statuses, resource limits and sleep.
 package sys

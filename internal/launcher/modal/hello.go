@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"strconv"
 	"time"
+
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 const (
@@ -65,7 +67,7 @@ func Hello(ctx context.Context, servers []Server, taskID string, own netip.Addr)
 		if faults >= maxFaults {
 			return Cluster{}, last
 		}
-		if !sleep(ctx, pause) {
+		if !sys.Sleep(ctx, pause) {
 			return Cluster{}, fmt.Errorf("%w (tried until: %w)", last, context.Cause(ctx))
 		}
 	}
@@ -92,13 +94,3 @@ func faultWeight(err error) int {
 
 // backoff returns the pause after a failed attempt.
 func backoff(attempt int) time.Duration { return min(firstPause<<min(attempt, 10), longestPause) }
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 // ownName resolves, in each container, to that container's private address.
@@ -37,7 +39,7 @@ func AwaitOwnAddr(ctx context.Context) (netip.Addr, error) {
 		if first == nil {
 			first = err
 		}
-		if !sleep(ctx, backoff(attempt)) {
+		if !sys.Sleep(ctx, backoff(attempt)) {
 			return netip.Addr{}, fmt.Errorf("%w (tried until: %w)", first, context.Cause(ctx))
 		}
 	}

@@ -313,13 +313,3 @@ func (a *Agent) answer(req request, conn net.Conn) (r reply) {
 	}
 	return r
 }
-
-// sleep reports whether ctx outlasted the pause.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}

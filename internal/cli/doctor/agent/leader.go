@@ -13,6 +13,7 @@ import (
 	"github.com/clusterenv/sdk/internal/cli/doctor/network"
 	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/control/wire"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 const (
@@ -75,7 +76,7 @@ func (l *Leader) AwaitRanks(ctx context.Context) {
 		for _, m := range fresh {
 			l.enlist(m)
 		}
-		if present == l.self.Size || time.Now().After(deadline) || !sleep(ctx, checkInPoll+time.Duration(seen)*10*time.Microsecond) {
+		if present == l.self.Size || time.Now().After(deadline) || !sys.Sleep(ctx, checkInPoll+time.Duration(seen)*10*time.Microsecond) {
 			return
 		}
 		if time.Since(reminded) > remindEvery {
@@ -114,7 +115,7 @@ func (l *Leader) enlist(m Member) {
 				sent, received = sent+len(news), received+len(r.Members)
 				l.exchangeMembers(r.Members, wire.MaxRanks)
 			}
-			if !sleep(l.ctx, pause) {
+			if !sys.Sleep(l.ctx, pause) {
 				return
 			}
 		}

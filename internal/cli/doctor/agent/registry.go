@@ -16,6 +16,7 @@ import (
 	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/control/wire"
 	"github.com/clusterenv/sdk/internal/launcher/address"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 const (
@@ -91,14 +92,14 @@ func (a *Agent) resolve(hosts []string) (addrs []netip.Addr, err error) {
 // checkIn registers at r until a leader asks for this rank's facts. It repeats a
 // check-in that worked, ever more rarely, in case that was an earlier run's registry.
 func (a *Agent) checkIn(r *registry, spare bool) {
-	if spare && !sleep(a.checkingIn, a.Timeout/2) {
+	if spare && !sys.Sleep(a.checkingIn, a.Timeout/2) {
 		return
 	}
 	for pause := a.Timeout; a.findAndRegister(r); pause = min(2*pause, abandonSilence/3*a.Timeout) {
 		if !spare && a.self.Deputy == 0 { // a deputy must hear from the leader itself
 			a.hear()
 		}
-		if !sleep(a.checkingIn, pause) {
+		if !sys.Sleep(a.checkingIn, pause) {
 			return
 		}
 	}
@@ -112,7 +113,7 @@ func (a *Agent) findAndRegister(r *registry) bool {
 	for i, port := range a.registryPorts() {
 		attempts.Go(func() {
 			rarity := time.Duration(i*i) * portStagger
-			for pause := firstRetry; sleep(ctx, rarity); pause = min(2*pause, slowestRetry) {
+			for pause := firstRetry; sys.Sleep(ctx, rarity); pause = min(2*pause, slowestRetry) {
 				err := a.registerAt(ctx, r.hosts, port)
 				a.mu.Lock()
 				if ctx.Err() == nil && (i == 0 || err == nil) {
@@ -127,7 +128,7 @@ func (a *Agent) findAndRegister(r *registry) bool {
 				if err == nil {
 					done()
 				}
-				sleep(ctx, pause)
+				sys.Sleep(ctx, pause)
 			}
 		})
 	}
