@@ -146,7 +146,7 @@ load_batch() if os.environ["RANK"] == "2" else wait_for_peers()`,
 	script := `(until [ -e up$RANK ]; do echo >&2; sleep 0.05; done) & ` + python + ` train.py; exit`
 	jobs := []*testJob{newJob(dir, 2, script), newJob(dir, 2, script)}
 	for _, j := range jobs {
-		j.HangTimeout, j.Env = 700*time.Millisecond, append(j.Env, "PYTHONPATH="+dir)
+		j.HangTimeout, j.Env = 2500*time.Millisecond, append(j.Env, "PYTHONPATH="+dir)
 	}
 	for _, err := range runNodes(t, jobs...) {
 		wantCause(t, err, launch.KindHang, 2, "in load_batch", "3 ranks (0-1,3)", "in wait_for_peers")

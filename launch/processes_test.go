@@ -18,9 +18,9 @@ func TestABackgroundWriterFinishes(t *testing.T) {
 	t.Parallel()
 	needsProc(t)
 	// One stays in the rank's session and one leaves it. Both outlast the grace period.
-	j := newJob(t.TempDir(), 2, `write='for part in 1 2 3 4 5 6 7 8; do sleep 0.2; done; echo written'
+	j := newJob(t.TempDir(), 2, `write='for part in $(seq 20); do sleep 0.2; done; echo written'
 		if [ $RANK = 0 ]; then sh -c "$write" & else setsid -f sh -c "$write"; fi`)
-	j.Grace = 1200 * time.Millisecond
+	j.Grace = 3 * time.Second
 	if err := j.run(t); err != nil {
 		t.Error(err)
 	}

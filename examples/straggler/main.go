@@ -35,7 +35,7 @@ func run(ctx context.Context, slow int) error {
 	}
 	defer comm.Close()
 
-	if err := train(ctx, comm, slow); err != nil {
+	if err := train(ctx, comm, slow, 30*time.Millisecond); err != nil {
 		return err
 	}
 	rank, delay, err := findStraggler(ctx, comm)
@@ -45,11 +45,11 @@ func run(ctx context.Context, slow int) error {
 	return err
 }
 
-func train(ctx context.Context, comm *collective.Comm, slow int) error {
+func train(ctx context.Context, comm *collective.Comm, slow int, delay time.Duration) error {
 	gradient := make([]float32, 1000)
 	for range 10 {
 		if comm.Rank() == slow {
-			time.Sleep(30 * time.Millisecond)
+			time.Sleep(delay)
 		}
 		if err := collective.AllReduce(ctx, comm, gradient, gradient, collective.Avg); err != nil {
 			return err

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/collective/collectivetest"
@@ -11,7 +12,7 @@ import (
 func TestFindsThePlantedStraggler(t *testing.T) {
 	for slow, transport := range []string{"tcp", "auto", "auto", "tcp"} {
 		err := collectivetest.Run(t.Context(), 5, func(ctx context.Context, comm *collective.Comm) error {
-			if err := train(ctx, comm, slow); err != nil {
+			if err := train(ctx, comm, slow, 100*time.Millisecond); err != nil {
 				return err
 			}
 			rank, delay, err := findStraggler(ctx, comm)

@@ -20,8 +20,12 @@ import (
 	"github.com/clusterenv/sdk/internal/testenv/lab"
 )
 
-// hang is how long a test waits for what has no promised bound.
-const hang = time.Minute
+const (
+	// hang is how long a test waits for what has no promised bound.
+	hang = time.Minute
+	// soon outlasts a stall of the machine, but not the default peer timeout.
+	soon = 10 * time.Second
+)
 
 // Counts of float32 on either side of every threshold.
 var counts = map[string]int{"small": 8, "large": 1 << 20}

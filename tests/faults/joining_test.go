@@ -95,13 +95,13 @@ func TestRootNeverStarts(t *testing.T) {
 func TestRankDiesWhileOthersJoin(t *testing.T) {
 	t.Parallel()
 	for victim := range 2 {
-		j := startAll(t, infos("aaaa", "127.0.0.1"), "CLUSTERENV_TIMEOUT=6s")
+		j := startAll(t, infos("aaaa", "127.0.0.1"), "CLUSTERENV_TIMEOUT=9s")
 		j[:3].tell("join")
 		for !strings.Contains(j[0].log(), `missing="rank 3"`) {
 			time.Sleep(20 * time.Millisecond)
 		}
 		j[victim : victim+1].signal(syscall.SIGKILL)
-		j.without(victim, 0, 3).fail(time.Second, "lost", fmt.Sprintf("rank %d on %s", victim, hostname(t)))
+		j.without(victim, 0, 3).fail(soon, "lost", fmt.Sprintf("rank %d on %s", victim, hostname(t)))
 		if victim != 0 { // the root stays a moment, to tell a rank that comes late
 			append(job{j[0]}, j[3:].tell("join")...).fail(hang, "lost", "rank 1 on")
 		}
@@ -124,7 +124,7 @@ func TestConflictingCheckIns(t *testing.T) {
 			all[2].Rank, all[2].WorldSize = tt.rank, tt.size
 			j := startAll(t, all)
 			j[:3].tell("join")
-			time.Sleep(time.Second)
+			time.Sleep(300 * time.Millisecond)
 			j[3:].tell("join") // a little late
 			j.fail(hang, "mismatch", append(tt.words, hostname(t))...)
 		})

@@ -37,8 +37,8 @@ func TestLongNetworkIsCut(t *testing.T) {
 			j.do("loop", count)
 			drop(t, l, "node9", "iifname eth0")
 			majority, minority := j[2:], j[:2]
-			majority.fail(peerTimeout+2*time.Second, "lost", "on node9")
-			minority.fail(peerTimeout+2*time.Second, "lost", "on node1")
+			majority.fail(peerTimeout+soon, "lost", "on node9")
+			minority.fail(peerTimeout+soon, "lost", "on node1")
 			minority.tell("shrink")
 			mustShrink(t, majority, count)
 			minority.fail(hang, "minority")

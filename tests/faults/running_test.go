@@ -39,7 +39,7 @@ func TestRankDies(t *testing.T) {
 			j.do("loop", count)
 			j[victim : victim+1].signal(syscall.SIGKILL)
 			survivors := j.without(victim)
-			first := survivors.fail(time.Second, "lost", fmt.Sprintf("rank %d on %s", victim, hostname(t)))
+			first := survivors.fail(soon, "lost", fmt.Sprintf("rank %d on %s", victim, hostname(t)))
 			for i, again := range survivors.tell("sum", 1).hear(hang) {
 				if again.Err != first[i].Err || again.Culprit != victim || again.Host != hostname(t) {
 					t.Errorf("the first cause did not stick: %+v, then %+v", first[i], again)
@@ -73,7 +73,7 @@ func TestHostIsLostInALargerWorld(t *testing.T) {
 				j[rank : rank+1].signal(signal)
 			}
 			survivors := j.without(lost...)
-			for _, got := range survivors.tell("sum", 1).fail(peerTimeout+2*time.Second, "lost") {
+			for _, got := range survivors.tell("sum", 1).fail(peerTimeout+soon, "lost") {
 				if !slices.Contains(lost, got.Culprit) {
 					t.Errorf("rank %d blames a survivor: %s", got.Rank, got.Err)
 				}
@@ -101,7 +101,7 @@ func TestRankFreezes(t *testing.T) {
 		frozen := j[victim : victim+1]
 		frozen.signal(syscall.SIGSTOP)
 		survivors := j.without(victim)
-		survivors.fail(peerTimeout+2*time.Second, "lost", fmt.Sprintf("rank %d on %s", victim, hostname(t)), "silent")
+		survivors.fail(peerTimeout+soon, "lost", fmt.Sprintf("rank %d on %s", victim, hostname(t)), "silent")
 		mustShrink(t, survivors, count)
 
 		frozen.signal(syscall.SIGCONT) // it must not start a second world

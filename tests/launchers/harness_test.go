@@ -194,7 +194,9 @@ func findMPI(t testing.TB, name string) mpiKit {
 	}
 	switch name {
 	case "ompi4":
-		return mpiKit{name, ompi, lab.Tool(t, "mpirun.openmpi") + ompiFlags + " --mca plm_rsh_agent $RSH", "libmpi.so.40", []string{lab.Tool(t, "mpicc.openmpi")}}
+		// Jobs that share a session directory may remove it from under each other.
+		const flags = ompiFlags + " --mca plm_rsh_agent $RSH --mca orte_tmpdir_base $(mktemp -d -p $LAB_DIR)"
+		return mpiKit{name, ompi, lab.Tool(t, "mpirun.openmpi") + flags, "libmpi.so.40", []string{lab.Tool(t, "mpicc.openmpi")}}
 	case "mpich4":
 		return mpiKit{name, hydra, lab.Tool(t, "mpiexec.mpich") + " -launcher ssh -launcher-exec $RSH", "libmpich.so.12", []string{lab.Tool(t, "mpicc.mpich")}}
 	case "ompi5":

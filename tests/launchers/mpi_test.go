@@ -201,9 +201,7 @@ func TestLongMPIAfterPreemptedDaemon(t *testing.T) {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	script := fmt.Sprintf("#!/bin/bash\nexec %s \"$1\" 'export LD_PRELOAD=%s;' \"${@:2}\"\n", c.Rsh(), shim)
-	if err := os.WriteFile(rsh, []byte(script), 0o755); err != nil {
-		t.Fatal(err)
-	}
+	lab.WriteScript(t, rsh, script)
 	c.check(t, k.onThreeHosts("MPI afterwards", "PROBE").under("RSH="+rsh+";").with(func(l *launch) { l.flags = "-after=" + k.library }))
 	if _, err := os.Stat(evidence); err != nil {
 		t.Errorf("no daemon was held up: %v", err)

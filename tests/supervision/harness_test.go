@@ -30,9 +30,11 @@ func newSuite(t testing.TB) suite {
 func TestLongSupervision(t *testing.T) {
 	lab.Long(t)
 	s := newSuite(t)
+	// These depend on a node's answering in time, so they have the machine to themselves.
+	t.Run("Slurm", s.testSlurm)
+	t.Run("lost nodes", s.testLostNodes)
 	for name, test := range map[string]func(*testing.T){
-		"one host": s.testOneHost, "Slurm": s.testSlurm, "lost nodes": s.testLostNodes,
-		"PyTorch": s.testPyTorch, "trials": s.testTrials, "torchrun": s.testTorchrun,
+		"one host": s.testOneHost, "PyTorch": s.testPyTorch, "trials": s.testTrials, "torchrun": s.testTorchrun,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -1,6 +1,7 @@
 // A plain MPI program: each rank prints the sum of all ranks, and how long MPI_Init took.
 #include <mpi.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -21,10 +22,11 @@ int main(void) {
 	printf("size=%d sum=%d ns=%lld\n", size, sum, elapsed);
 	fflush(stdout);
 	// MPICH on UCX can hang in MPI_Finalize if two ranks have never talked, or a peer is still in another call.
-	int out[size], in[size];
-	for (int i = 0; i < size; i++) out[i] = rank;
-	MPI_Alltoall(out, 1, MPI_INT, in, 1, MPI_INT, MPI_COMM_WORLD);
+	enum { BLOCK = 512 }; // long enough to go straight to its rank
+	char out[size * BLOCK], in[size * BLOCK];
+	memset(out, 0, sizeof out);
+	MPI_Alltoall(out, BLOCK, MPI_BYTE, in, BLOCK, MPI_BYTE, MPI_COMM_WORLD);
 	MPI_Barrier(MPI_COMM_WORLD);
-	usleep(300000);
+	usleep(600000);
 	return MPI_Finalize();
 }

@@ -40,7 +40,11 @@ type report struct {
 	MasterAddr string
 }
 
+// Open MPI 5's mpirun may never end if a rank on another host exits at once.
+const leastLife = 100 * time.Millisecond
+
 func main() {
+	start := time.Now()
 	flag.Parse()
 	r := report{Rank: os.Getenv(*rankVar), Host: hostNumber(), MasterAddr: os.Getenv("MASTER_ADDR")}
 	if err := run(&r); err != nil {
@@ -49,6 +53,7 @@ func main() {
 	if r.Rank != "1" {
 		time.Sleep(*linger)
 	}
+	time.Sleep(time.Until(start.Add(leastLife)))
 	text, _ := json.Marshal(r)
 	name := fmt.Sprintf("%s%s-%s-%s.json", flag.Arg(0), os.Getenv("SLURM_ARRAY_TASK_ID"), r.Host, rand.Text())
 	if err := os.WriteFile(filepath.Clean(name), text, 0o644); err != nil {
