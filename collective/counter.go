@@ -22,7 +22,7 @@ type recent uint64
 
 const (
 	countMask  recent = 1<<15 - 1
-	sampling   recent = 1 << 15 // the first samples have been taken
+	sampling   recent = 1 << 15 // if not set, the next short call is a sample
 	bytesShift        = 16
 )
 
@@ -36,11 +36,12 @@ func needsClock(bytes int) bool { return bytes > shortBytes || trace.IsEnabled()
 type counter struct {
 	recent atomic.Uint64
 
-	mu       sync.Mutex
-	total    CallStats
-	samples  int
-	latest   time.Duration // of the samples
-	estimate time.Duration // of each recent call
+	mu        sync.Mutex
+	total     CallStats
+	samples   int
+	sampledAt int64         // total.Count at the latest sample
+	latest    time.Duration // of the samples
+	estimate  time.Duration // of each recent call
 }
 
 // add counts a call.
@@ -54,19 +55,23 @@ func (c *counter) next() recent { return recent(c.recent.Load()) + 1 }
 func (c *counter) addTime(busy time.Duration, sample bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	estimate, fresh := c.estimate, recent(0)
+	fresh := sampling
 	if sample {
 		c.samples++
-		estimate, c.latest = min(c.latest, busy), busy
+	} else if c.total.Count-c.sampledAt >= sampleEvery { // other calls keep the recent ones few
+		fresh = 0
 	}
-	if c.samples >= firstSamples {
-		fresh = sampling
-	} else {
-		estimate = 0
+	if c.samples < firstSamples {
+		fresh = 0
 	}
 	c.total = c.with(recent(c.recent.Swap(uint64(fresh))))
-	c.total.Time += max(busy-c.estimate, 0)
-	c.estimate = estimate
+	if c.total.Time += max(busy-c.estimate, 0); !sample {
+		return
+	}
+	if c.samples >= firstSamples {
+		c.estimate = min(c.latest, busy)
+	}
+	c.latest, c.sampledAt = busy, c.total.Count
 }
 
 // with returns the total with r added.

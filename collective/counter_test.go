@@ -33,3 +33,17 @@ func TestCounterEstimatesFromSamples(t *testing.T) {
 		t.Errorf("got %+v from %d samples; want %+v from %d", got, clocked, want, samples)
 	}
 }
+
+func TestCounterSamplesBetweenLongCalls(t *testing.T) {
+	var c counter
+	for range firstSamples + 10*sampleEvery {
+		if c.add(8).endsInSample() {
+			c.addTime(time.Microsecond, true)
+		}
+		c.add(1 << 20)
+		c.addTime(time.Millisecond, false)
+	}
+	if later := c.samples - firstSamples; later < 10 || later > 20 {
+		t.Errorf("got %d samples after the first ones, want 10 to 20", later)
+	}
+}

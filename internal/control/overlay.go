@@ -2,12 +2,10 @@ package control
 
 import "slices"
 
-// Each distance is an edge that every rank must make, and a tenth of the time of
-// Join (BenchmarkJoin). With fewer, news takes more hops: up to half the factor for each.
-const (
-	minDistances = 3
-	maxFactor    = 32
-)
+// maxDistances keeps a rank's edges, and so its cost of joining, the same in a
+// world of any size (BenchmarkJoin). News takes a few more hops instead.
+// With three, the longest would often not reach past a host, which blame and Shrink count on.
+const maxDistances = 4
 
 // An overlay says which ranks are neighbours: those at one of a few distances
 // around the ring, each a multiple of the one before. The first are 1 and 2, so
@@ -20,21 +18,16 @@ type overlay struct {
 	distances []int
 }
 
-// overlayOf returns the overlay with the fewest distances, and of those the one with the least factor.
 func overlayOf(size int) overlay {
-	count := max(len(distancesBelow(size, maxFactor)), minDistances)
 	for factor := 2; ; factor++ {
-		if distances := distancesBelow(size, factor); len(distances) <= count {
-			return overlay{size, distances}
+		o := overlay{size: size}
+		for distance, next := 1, 2; distance < size; distance, next = next, next*factor {
+			o.distances = append(o.distances, distance)
+		}
+		if len(o.distances) <= maxDistances {
+			return o
 		}
 	}
-}
-
-func distancesBelow(size, factor int) (distances []int) {
-	for distance, next := 1, 2; distance < size; distance, next = next, next*factor {
-		distances = append(distances, distance)
-	}
-	return distances
 }
 
 // neighbours returns the ranks that rank has an edge to. Some may come twice.

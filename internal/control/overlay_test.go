@@ -11,14 +11,14 @@ func overlays() (all []overlay) {
 	for size := 1; size <= 300; size++ {
 		all = append(all, overlayOf(size))
 	}
-	return append(all, overlayOf(1024), overlayOf(1297), overlayOf(2049), overlayOf(wire.MaxRanks))
+	return append(all, overlayOf(1024), overlayOf(1297), overlayOf(wire.MaxRanks))
 }
 
 func TestOneOfTwoNeighboursDials(t *testing.T) {
 	for _, o := range overlays() {
 		for rank := range o.size {
 			neighbours := o.neighbours(rank)
-			if len(neighbours) > 10 || len(neighbours) > 6 && o.size <= 2048 {
+			if len(neighbours) > 8 {
 				t.Fatalf("rank %d of %d has neighbours %v", rank, o.size, neighbours)
 			}
 			for _, peer := range append(o.dialedBy(rank), neighbours...) {
@@ -95,7 +95,7 @@ func TestNewsGoesRoundALostHost(t *testing.T) {
 }
 
 func TestNewsTakesFewHops(t *testing.T) {
-	for size, most := range map[int]int{16: 2, 1024: 20, 8000: 20, 65536: 47, wire.MaxRanks: 31} {
+	for size, most := range map[int]int{16: 2, 1024: 12, wire.MaxRanks: 60} {
 		if _, _, hops := overlayOf(size).spread(func(int) bool { return false }); hops > most {
 			t.Errorf("%d ranks: %d hops, want at most %d", size, hops, most)
 		}

@@ -121,10 +121,12 @@ func publishKey(lib *library) (string, error) {
 //   - Plainly, which rank 0's host answers at once, and another only every two seconds.
 func awaitKey(ctx context.Context, lib *library) (string, error) {
 	for {
-		for _, directive := range []string{refreshCache, ""} {
-			if key, err := lib.get(0, jobKey, directive); !errors.Is(err, errNotFound) || ctx.Err() != nil {
-				return key, err
-			}
+		key, err := lib.get(0, jobKey, refreshCache)
+		if err != nil {
+			key, err = lib.get(0, jobKey, "")
+		}
+		if !errors.Is(err, errNotFound) || ctx.Err() != nil {
+			return key, err
 		}
 		time.Sleep(retryPause)
 	}
