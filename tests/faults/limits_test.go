@@ -18,28 +18,28 @@ import (
 
 func TestLimitsAndForbiddenCalls(t *testing.T) {
 	for name, tt := range map[string]struct {
-		first   int // the limit is on the ranks from this one on
+		rank    int
 		command []any
 		shared  bool
 	}{
 		"memfd_create": {0, []any{"forbid", unix.SYS_MEMFD_CREATE}, false},
-		"passed files": {3, []any{"forbid", unix.SYS_RECVMSG, unix.MSG_CMSG_CLOEXEC}, false},
-		"sched_yield":  {3, []any{"forbid", unix.SYS_SCHED_YIELD}, true},
-		"affinity":     {3, []any{"forbid", unix.SYS_SCHED_GETAFFINITY}, true},
+		"passed files": {2, []any{"forbid", unix.SYS_RECVMSG, unix.MSG_CMSG_CLOEXEC}, false},
+		"sched_yield":  {1, []any{"forbid", unix.SYS_SCHED_YIELD}, true},
+		"affinity":     {1, []any{"forbid", unix.SYS_SCHED_GETAFFINITY}, true},
 		"small files":  {0, []any{"rlimit", unix.RLIMIT_FSIZE, 1 << 16}, false},
 		"no heap file": {0, []any{"rlimit", unix.RLIMIT_FSIZE, 1 << 30}, true},
 		"64 files":     {0, []any{"rlimit", unix.RLIMIT_NOFILE, 64}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			j := startAll(t, infos("aaaa", "127.0.0.1"))
-			j[tt.first:].do(tt.command...)
+			j[tt.rank : tt.rank+1].do(tt.command...)
 			for _, got := range j.do("join") {
 				if got.Shared != tt.shared {
 					t.Errorf("rank %d shares memory: %v", got.Rank, got.Shared)
 				}
 			}
 			j.do("soak", 1, len(j))
-			if warned := strings.Contains(j[tt.first].log(), "no shared memory"); warned == tt.shared {
+			if warned := strings.Contains(j[tt.rank].log(), "no shared memory"); warned == tt.shared {
 				t.Errorf("warned of the fall back to TCP: %v", warned)
 			}
 		})
