@@ -9,6 +9,7 @@ import (
 
 	"github.com/clusterenv/sdk/collective"
 	"github.com/clusterenv/sdk/internal/cli/doctor/agent"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 const (
@@ -64,10 +65,8 @@ func (e *examiner) witness(ctx context.Context) *witness {
 // a C library until the other ranks have exited, and a finished pod's address answers no more.
 func (w *witness) watch(ctx context.Context, failure func() error) {
 	for failure() == nil {
-		select {
-		case <-ctx.Done():
+		if !sys.Sleep(ctx, watchInterval) {
 			return
-		case <-time.After(watchInterval):
 		}
 	}
 	if w.reachesOthers() {
