@@ -55,13 +55,13 @@ func (c *counter) next() recent { return recent(c.recent.Load()) + 1 }
 func (c *counter) addTime(busy time.Duration, sample bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	fresh := sampling
 	if sample {
 		c.samples++
-	} else if c.total.Count-c.sampledAt >= sampleEvery { // other calls keep the recent ones few
-		fresh = 0
 	}
-	if c.samples < firstSamples {
+	// Calls that are no samples also start the recent ones afresh, and could put the next sample off for ever.
+	overdue := !sample && c.total.Count-c.sampledAt >= sampleEvery
+	fresh := sampling
+	if overdue || c.samples < firstSamples {
 		fresh = 0
 	}
 	c.total = c.with(recent(c.recent.Swap(uint64(fresh))))

@@ -10,6 +10,7 @@ import (
 	"github.com/clusterenv/sdk/internal/auth"
 	"github.com/clusterenv/sdk/internal/control"
 	"github.com/clusterenv/sdk/internal/launcher/address"
+	"github.com/clusterenv/sdk/internal/sys"
 )
 
 // maxReasons bounds how many failed rendezvous an error describes.
@@ -60,9 +61,7 @@ func (x exchange) at(ctx context.Context, candidates ...rendezvous) ([]member, e
 	defer cancel()
 	for i, r := range candidates {
 		running.Go(func() {
-			select {
-			case <-time.After(r.delay):
-			case <-ctx.Done():
+			if !sys.Sleep(ctx, r.delay) {
 				return
 			}
 			if r.locate != nil {

@@ -15,6 +15,7 @@ type Tuning struct {
 	schedule.Tuning
 	// Short is the most that a rank posts whole and with no plan, even from an Alloc
 	// buffer: a copy is cheaper than the closing barrier that an export needs (shared).
+	// An offset into so many bytes must fit in 16 bits.
 	Short int
 	// Burst is the most that is sent, received or reduced before other steps get a turn (tcp).
 	Burst int

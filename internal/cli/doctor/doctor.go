@@ -26,6 +26,7 @@ import (
 	"github.com/clusterenv/sdk/internal/cli/secrets"
 	"github.com/clusterenv/sdk/internal/control/socket"
 	"github.com/clusterenv/sdk/internal/settings"
+	"github.com/clusterenv/sdk/internal/sys"
 	"github.com/clusterenv/sdk/nccltune"
 )
 
@@ -184,10 +185,7 @@ func (e *examiner) giveUp(ctx context.Context, why error) error {
 
 // awaitReport gives the leader a moment, since a launcher may end the job when one rank fails.
 func (e *examiner) awaitReport(ctx context.Context) {
-	select {
-	case <-time.After(min(e.timeout, time.Until(e.exitBy))):
-	case <-ctx.Done():
-	}
+	sys.Sleep(ctx, min(e.timeout, time.Until(e.exitBy)))
 }
 
 // follow serves the leader, and takes its place if that falls to this rank.
